@@ -1,0 +1,1 @@
+"""Produces and refreshes bundles."""

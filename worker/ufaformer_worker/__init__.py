@@ -1,0 +1,1 @@
+"""The streaming worker: records in, reports out."""
