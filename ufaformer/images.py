@@ -1,0 +1,136 @@
+"""Image bytes to the pixels that a reader sees, and those to the model's input."""
+
+import hashlib
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, UnidentifiedImageError
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ufaformer.errors import InputError
+from ufaformer.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+from ufaformer.references import check_image_bytes
+
+# Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
+FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
+
+try:
+    import pillow_heif
+except ImportError:
+    pass
+else:
+    pillow_heif.register_heif_opener()
+    FORMATS += ("HEIF",)
+
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# Their further frames are depth maps, gain maps or other views, which readers are not shown.
+_STILL_FORMATS = ("MPO", "HEIF")
+_TURN_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_STRIP_PIXELS = 1 << 19
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image ready for the model. The size is that of the upright original."""
+
+    pixels: Tensor  # uint8 [3, size, size]
+    width: int
+    height: int
+    sha256: str
+    animated: bool
+
+
+def decode(data: bytes, size: int) -> Picture:
+    """Decode and resize an image, or raise InputError."""
+    image, animated = open_image(data)
+    return Picture(to_pixels(image, size), image.width, image.height, hashlib.sha256(data).hexdigest(), animated)
+
+
+def open_image(data: bytes) -> tuple[Image.Image, bool]:
+    """The first frame as upright 8-bit RGB, and whether more frames follow. Raises InputError."""
+    check_image_bytes(len(data))
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+            raise Image.DecompressionBombError
+        animated = image.format not in _STILL_FORMATS and bool(getattr(image, "is_animated", False))
+        image.load()
+        turn = _turn(image)
+        flat = _to_rgb(image)
+    except Image.DecompressionBombError:
+        limit = f"{MAX_IMAGE_PIXELS // 10**6} megapixels or {MAX_IMAGE_SIDE:,} pixels a side"
+        raise InputError("image_too_large", f"the image is over the limit of {limit}") from None
+    except UnidentifiedImageError:
+        raise InputError("invalid_image", _why_unidentified(data)) from None
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # Decoders raise many types, and their messages can quote metadata.
+        raise InputError("invalid_image", "the image is truncated or corrupt") from None
+    return (flat if turn is None else flat.transpose(turn)), animated
+
+
+def to_pixels(image: Image.Image, size: int) -> Tensor:
+    """Resize an RGB image to uint8 [3, size, size]. Serving and training share this, as it shapes the wavelet bands."""
+    # Bicubic resizing goes across and then down, so going across in strips changes no pixel.
+    # It keeps a large photo's copies in the processor's cache.
+    width, height = image.size
+    rows = max(1, _STRIP_PIXELS // width)
+    if height <= rows:
+        return _resize(_view(image), size, size)[0, :3].contiguous()
+    strips = (image.crop((0, top, width, min(top + rows, height))) for top in range(0, height, rows))
+    narrow = torch.cat([_resize(_view(strip), strip.height, size) for strip in strips], dim=2)
+    return _resize(narrow, size, size)[0, :3].contiguous()
+
+
+def _view(image: Image.Image) -> Tensor:
+    # Four interleaved channels are both Pillow's own layout and the one that torch resizes without repacking.
+    raw = torch.frombuffer(bytearray(image.tobytes("raw", "RGBX")), dtype=torch.uint8)
+    return raw.view(1, image.height, image.width, 4).permute(0, 3, 1, 2)  # [1, 4, height, width]
+
+
+def _resize(pixels: Tensor, height: int, width: int) -> Tensor:
+    resized: Tensor = interpolate(pixels, (height, width), mode="bicubic", antialias=True)
+    return resized
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURN_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show a picture whose metadata is broken as it is stored.
+        return None
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("I", "F"):
+        raise InputError("invalid_image", "images with signed or 32-bit samples are not supported")
+    if image.mode.startswith("I;16"):
+        samples = np.asarray(image)
+        grey = (samples >> 8).astype(np.uint8)
+        if "transparency" in image.info:
+            grey[samples == image.info["transparency"]] = 255
+        return Image.fromarray(grey).convert("RGB")
+    if image.has_transparency_data:
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(layer, mask=layer)
+        return page
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _why_unidentified(data: bytes) -> str:
+    if not data:
+        return "the image is empty"
+    if "HEIF" not in FORMATS and data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS:
+        return "reading HEIC images needs the heif extra: pip install 'ufaformer[heif]'"
+    return f"the data is corrupt or is not an image in a supported format ({', '.join(FORMATS)})"
