@@ -1,0 +1,54 @@
+"""Builds the network that training starts from. This is the only code that downloads weights."""
+
+import string
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import BertModel
+
+from ufaformer.errors import UfaformerError
+from ufaformer.model.network import Network
+from ufaformer_trainer.presets import Preset
+
+
+def pretrained(preset: Preset) -> tuple[Network, Tokenizer]:
+    network = Network(preset.network)
+    _pass_features_through(network)
+    if preset.image_encoder is None or preset.text_encoder is None:
+        return network, _letter_tokenizer()
+    config = preset.network
+    try:
+        vit = timm.create_model(
+            f"hf-hub:{preset.image_encoder}", pretrained=True, img_size=config.image_size, num_classes=0
+        )
+        bert = BertModel.from_pretrained(preset.text_encoder, add_pooling_layer=False).state_dict()
+        tokenizer = Tokenizer.from_file(hf_hub_download(preset.text_encoder, "tokenizer.json"))
+    except OSError as error:
+        names = f"{preset.image_encoder} and {preset.text_encoder}"
+        raise UfaformerError(f"cannot download {names} from the Hugging Face hub ({type(error).__name__})") from None
+    network.vit.load_state_dict(vit.state_dict())
+    network.text.bert.load_state_dict({name: bert[name] for name in network.text.bert.state_dict()})  # its first layers
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return network, tokenizer
+
+
+@torch.no_grad()
+def _pass_features_through(network: Network) -> None:
+    """Start the pyramid near plain resampling, so that the decoder sees pretrained features from the first step."""
+    pyramid, identity = network.mutual.pyramid, torch.eye(network.config.width)
+    for weight in pyramid.enlarge.parameters():
+        weight.mul_(0.3).add_(identity.repeat(len(weight) // len(identity), 1))
+    pyramid.shrink.weight.mul_(0.3).add_(identity.repeat(1, 4) / 4)
+
+
+def _letter_tokenizer() -> Tokenizer:
+    letters = string.ascii_lowercase + string.digits
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *letters, *string.punctuation, *(f"##{letter}" for letter in letters)]
+    tokenizer = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.add_special_tokens(pieces[:4])
+    return tokenizer

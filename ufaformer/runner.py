@@ -1,0 +1,129 @@
+"""Scores image and caption pairs on an engine, computing each distinct picture and each distinct window once."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from statistics import fmean
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from ufaformer.engines.base import Engine
+from ufaformer.evidence import Evidence
+from ufaformer.images import Picture
+from ufaformer.text import Caption, Window
+
+Pair = tuple[Picture, Caption]
+T = TypeVar("T")
+
+FEATURE_CACHE_BYTES = 256 * 2**20
+
+
+class _Answer(NamedTuple):
+    """The network's outputs for one picture with one window of a caption."""
+
+    manipulated: float
+    kinds: list[float]
+    boxes_cxcywh: list[list[float]]
+    faces: list[float]
+    tokens: list[float]
+
+
+class Runner:
+    """Not thread safe: one thread owns the model."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.batch_size = engine.batch_size
+        self._features: OrderedDict[str, Tensor] = OrderedDict()  # by the picture's hash, least recently used first
+
+    @torch.inference_mode()
+    def score(self, pairs: Sequence[Pair]) -> list[Evidence]:
+        # Captions of like length share a batch, and so waste little on padding.
+        order = sorted(range(len(pairs)), key=lambda i: len(pairs[i][1].windows[0].ids))
+        while True:
+            try:
+                found = [
+                    each for batch in _chunks(order, self.batch_size) for each in self._score([pairs[i] for i in batch])
+                ]
+                return [evidence for _, evidence in sorted(zip(order, found, strict=True))]
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+            # Outside the handler, whose traceback still holds the failed batch's tensors.
+            self.batch_size //= 2
+            self.forget()
+
+    def forget(self) -> None:
+        self._features.clear()
+
+    def _score(self, pairs: Sequence[Pair]) -> list[Evidence]:
+        features = self._encode([picture for picture, _ in pairs])
+        rows = dict.fromkeys((picture.sha256, window.ids) for picture, caption in pairs for window in caption.windows)
+        # Every batch is queued on the device before the first result is read back.
+        queued = []
+        for batch in _chunks(sorted(rows, key=lambda row: (len(row[1]), row[1])), self.batch_size):
+            windows = {ids: place for place, ids in enumerate(dict.fromkeys(ids for _, ids in batch))}
+            visual = torch.stack([features[sha256] for sha256, _ in batch])
+            index = torch.tensor([windows[ids] for _, ids in batch])
+            queued.append((batch, self.engine.decode(visual, *pad(list(windows)), index)))
+        answers: dict[Any, _Answer] = {}
+        for batch, outputs in queued:
+            answers.update(zip(batch, map(_Answer, *(output.tolist() for output in outputs)), strict=True))
+        return [
+            _evidence(picture, caption, [answers[picture.sha256, window.ids] for window in caption.windows])
+            for picture, caption in pairs
+        ]
+
+    def _encode(self, pictures: Sequence[Picture]) -> dict[str, Tensor]:
+        cache = self._features
+        if new := {picture.sha256: picture.pixels for picture in pictures if picture.sha256 not in cache}:
+            # Copies, so that an entry does not keep its whole batch alive.
+            cache.update(zip(new, torch.unbind_copy(self.engine.encode(list(new.values()))), strict=True))
+        features = {picture.sha256: cache[picture.sha256] for picture in pictures}
+        for sha256 in features:
+            cache.move_to_end(sha256)
+        while len(cache) * next(iter(features.values())).nbytes > FEATURE_CACHE_BYTES:
+            cache.popitem(last=False)
+        return features
+
+
+def pad(windows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    """Token ids [B, L], padded to the longest, and a mask that is true on the real ones."""
+    lengths = [len(ids) for ids in windows]
+    longest = max(lengths)
+    padded = torch.tensor([[*ids, *[0] * (longest - len(ids))] for ids in windows])
+    return padded, torch.arange(longest) < torch.tensor(lengths)[:, None]
+
+
+def _evidence(picture: Picture, caption: Caption, answers: Sequence[_Answer]) -> Evidence:
+    """A caption read in several windows is as suspect as its worst one."""
+    worst = max(answers, key=lambda answer: answer.manipulated)
+    return Evidence.model_validate(
+        {
+            "width": picture.width,
+            "height": picture.height,
+            "sha256": picture.sha256,
+            "animated": picture.animated,
+            "manipulated": worst.manipulated,
+            "kinds": [max(column) for column in zip(*(answer.kinds for answer in answers), strict=True)],
+            "faces": [(*box, logit) for box, logit in zip(worst.boxes_cxcywh, worst.faces, strict=True)],
+            "words": _word_logits(caption.windows, answers, len(caption.spans)),
+        }
+    )
+
+
+def _word_logits(windows: Sequence[Window], answers: Sequence[_Answer], count: int) -> list[float]:
+    pieces: list[list[float]] = [[] for _ in range(count)]
+    for window, answer in zip(windows, answers, strict=True):
+        for word, logit in zip(window.words, answer.tokens, strict=False):
+            if word >= 0:
+                pieces[word].append(logit)
+    return [fmean(logits) for logits in pieces]
+
+
+def _chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk
