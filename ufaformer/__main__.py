@@ -1,0 +1,3 @@
+from ufaformer.cli import main
+
+main()
