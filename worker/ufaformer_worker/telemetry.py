@@ -51,6 +51,9 @@ class Telemetry:
     def filtered(self) -> None:
         self._count(m.FILTERED)
 
+    def abandoned(self, records: int = 1) -> None:
+        self._count(m.ABANDONED, by=records)
+
     def backlog(self, lag: Mapping[tuple[str, int], int], oldest: float | None) -> None:
         """Lag by assigned topic and partition, and the `time.monotonic()` at which the oldest record in flight came."""
         self._lag, self._oldest = dict(lag), oldest
@@ -156,7 +159,9 @@ class Telemetry:
         with self._lock:
             values: dict[Series, float] = dict(self._counts)
             bundle, expected, recent = self._bundle, self._expected, list(self._recent)
-        values[m.IN_FLIGHT, ()] = values[m.CONSUMED, ()] - values[m.REPORTED, ()] - values[m.FILTERED, ()]
+        values[m.IN_FLIGHT, ()] = values[m.CONSUMED, ()] - sum(
+            values[end, ()] for end in (m.REPORTED, m.FILTERED, m.ABANDONED)
+        )
         values[m.OLDEST, ()] = 0 if (oldest := self._oldest) is None else time.monotonic() - oldest
         values |= {(m.LAG, (topic, str(partition))): lag for (topic, partition), lag in self._lag.items()}
         if bundle:
@@ -179,7 +184,7 @@ def _trace_headers(record: Record) -> list[tuple[str, bytes]]:
 
 # A series that first appears at 1 shows no increase, so an alert would miss the first event.
 _FROM_ZERO: list[Series] = [
-    *((metric, ()) for metric in (m.CONSUMED, m.REPORTED, m.FILTERED, m.FLAGGED)),
+    *((metric, ()) for metric in (m.CONSUMED, m.REPORTED, m.FILTERED, m.ABANDONED, m.FLAGGED)),
     *((m.CACHE, (result,)) for result in ("hit", "miss", "shared", "corrupt", "unavailable")),
     *((m.CACHE_ERRORS, (operation,)) for operation in ("read", "write")),
     *((m.SWAPS, (result,)) for result in ("switched", "refused")),
