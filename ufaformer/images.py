@@ -2,6 +2,9 @@
 
 import hashlib
 import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +41,9 @@ _TURN_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _STRIP_PIXELS = 1 << 19
+# Decoding takes up to 12 bytes a pixel, so threads take turns with images that are larger than this.
+_LARGE_PIXELS = 16_000_000
+_ONE_LARGE_IMAGE = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -53,31 +59,19 @@ class Picture:
 
 def decode(data: bytes, size: int) -> Picture:
     """Decode and resize an image, or raise InputError."""
-    image, animated = open_image(data)
-    return Picture(to_pixels(image, size), image.width, image.height, hashlib.sha256(data).hexdigest(), animated)
+    digest = hashlib.sha256(data).hexdigest()
+    with _explained(data):
+        image = _open(data)
+    with _ONE_LARGE_IMAGE if image.width * image.height > _LARGE_PIXELS else nullcontext():
+        with _explained(data):
+            image, animated = _load(image)
+        return Picture(to_pixels(image, size), image.width, image.height, digest, animated)
 
 
 def open_image(data: bytes) -> tuple[Image.Image, bool]:
     """The first frame as upright 8-bit RGB, and whether more frames follow. Raises InputError."""
-    check_image_bytes(len(data))
-    try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
-            raise Image.DecompressionBombError
-        animated = image.format not in _STILL_FORMATS and bool(getattr(image, "is_animated", False))
-        image.load()
-        turn = _turn(image)
-        flat = _to_rgb(image)
-    except Image.DecompressionBombError:
-        limit = f"{MAX_IMAGE_PIXELS // 10**6} megapixels or {MAX_IMAGE_SIDE:,} pixels a side"
-        raise InputError("image_too_large", f"the image is over the limit of {limit}") from None
-    except UnidentifiedImageError:
-        raise InputError("invalid_image", _why_unidentified(data)) from None
-    except (InputError, MemoryError):
-        raise
-    except Exception:  # Decoders raise many types, and their messages can quote metadata.
-        raise InputError("invalid_image", "the image is truncated or corrupt") from None
-    return (flat if turn is None else flat.transpose(turn)), animated
+    with _explained(data):
+        return _load(_open(data))
 
 
 def to_pixels(image: Image.Image, size: int) -> Tensor:
@@ -102,6 +96,37 @@ def _view(image: Image.Image) -> Tensor:
 def _resize(pixels: Tensor, height: int, width: int) -> Tensor:
     resized: Tensor = interpolate(pixels, (height, width), mode="bicubic", antialias=True)
     return resized
+
+
+@contextmanager
+def _explained(data: bytes) -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError:
+        limit = f"{MAX_IMAGE_PIXELS // 10**6} megapixels or {MAX_IMAGE_SIDE:,} pixels a side"
+        raise InputError("image_too_large", f"the image is over the limit of {limit}") from None
+    except UnidentifiedImageError:
+        raise InputError("invalid_image", _why_unidentified(data)) from None
+    except (InputError, MemoryError):
+        raise
+    except Exception:  # Decoders raise many types, and their messages can quote metadata.
+        raise InputError("invalid_image", "the image is truncated or corrupt") from None
+
+
+def _open(data: bytes) -> Image.Image:
+    """Reads the header only."""
+    check_image_bytes(len(data))
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
+        raise Image.DecompressionBombError
+    return image
+
+
+def _load(image: Image.Image) -> tuple[Image.Image, bool]:
+    animated = image.format not in _STILL_FORMATS and bool(getattr(image, "is_animated", False))
+    image.load()
+    turn, flat = _turn(image), _to_rgb(image)
+    return (flat if turn is None else flat.transpose(turn)), animated
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -34,7 +34,8 @@ _LANGUAGES_BY_SCRIPT = {
     "Thai": "th",
     "Tibetan": "bo",
 }
-_UNDECLARED = ("", "und", "mul", "mis", "zxx", "unknown")
+_UNDECLARED = {"", "und", "mul", "mis", "zxx", "unknown"}
+_LONGEST_TAGS = 256
 _ALIASES = {"eng": "en", "english": "en"}
 _LETTER = regex.compile(r"\p{L}")
 # Links and handles are in Latin letters whatever the language around them.
@@ -51,10 +52,10 @@ class Languages:
         self._foreign = regex.compile(rf"(?V1)[\p{{L}}--[{known}]]")
 
     def objection(self, text: str, tag: str | None) -> str | None:
-        """Why the text cannot be read, or None if it can."""
-        code = _primary(tag or "")
+        """Why the text cannot be read, or None if it can. `tag` may list several languages, parted by commas."""
+        declared = {_primary(one) for one in (tag or "")[:_LONGEST_TAGS].split(",")} - _UNDECLARED
         trained = f"the bundle was trained for ({', '.join(self._codes)})"
-        if code not in _UNDECLARED and code not in self._codes:
+        if declared and declared.isdisjoint(self._codes):
             return f"the post's language is not one that {trained}"
         # Apps fill the tag from the author's settings, so a supported one proves nothing about the text.
         if self._foreign.search(text):

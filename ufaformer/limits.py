@@ -11,7 +11,10 @@ MAX_IMAGES = 32
 MAX_RECORD_BYTES = 68 * MIB
 MAX_JSON_DEPTH = 64
 MAX_JSON_VALUES = 1_000_000
+MAX_HTML_CHARS = 1_000_000
+# These two go into the report, which must fit in a Kafka record.
 MAX_ID_CHARS = 2_048
+MAX_PASSED_CHARS = 100_000
 
 # A longer caption is not refused: it is read this far, and its report is partial.
 MAX_CAPTION_TOKENS = 1_024

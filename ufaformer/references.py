@@ -28,6 +28,8 @@ def scheme_of(ref: str | InlineImage) -> str:
 
 def read_local(ref: str | InlineImage, base: Path | None) -> bytes:
     """Read base64, a data: URI or a path. `base` is the folder of the posts file; without one, paths are refused."""
+    if not ref:
+        raise InputError("image_unavailable", "the post gives no URL for this image yet", retryable=True)
     scheme = scheme_of(ref)
     if isinstance(ref, InlineImage):
         data = _from_data_uri(ref.base64) if scheme_of(ref.base64) == "data" else _from_base64(ref.base64)

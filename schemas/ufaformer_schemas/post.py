@@ -26,7 +26,7 @@ class Post(BaseModel, frozen=True):
     text: str | None = Field(None, description="The caption")
     image: str | InlineImage | None = Field(None, description="A URL, a data: URI or, in files only, a path")
     images: list[str | InlineImage] | None = Field(None, description="Several images, in place of `image`")
-    language: str | None = Field(None, description="The caption's BCP 47 tag, such as en-US")
+    language: str | None = Field(None, description="The caption's BCP 47 tag, such as en-US, or several with commas")
 
     @property
     def image_refs(self) -> list[str | InlineImage]:
