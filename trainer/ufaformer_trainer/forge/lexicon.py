@@ -17,7 +17,6 @@ FORMS: dict[str, tuple[Form, ...]] = {
     "noun": ("noun", "noun-s"),
     "verb": ("verb", "verb-s", "verb-ed", "verb-ing"),
 }
-NO_PLURAL = re.compile(r"(ness|ism|ence|age|ity|ty|ise|ause|is|os|[^r]ess)$|^(fun|peace|pride|anger|grief|hero)$")
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,11 @@ class Lexicon:
 @cache
 def lexicon() -> Lexicon:
     table = tomllib.loads((files(__package__) / "lexicon.toml").read_text(encoding="utf-8"))
-    irregular = table["irregular"]
     words: dict[tuple[Form, bool], list[str]] = {}
     senses: dict[str, tuple[Form, bool]] = {}
     opposites = defaultdict(list)
     for part, forms in FORMS.items():
+        irregular = table[part].get("irregular", {}) | {w: [w] for w in table[part].get("uncountable", "").split()}
         for form in forms:
             for positive in (True, False):
                 bases = table[part]["positive" if positive else "negative"].split()
@@ -54,7 +53,9 @@ def lexicon() -> Lexicon:
 
 def _inflect(base: str, form: Form, irregular: dict[str, list[str]]) -> str:
     stem = re.sub(r"(?<=[^aeiou])y$", "ie", base)
-    if form == "verb-s" or (form == "noun-s" and not NO_PLURAL.search(base)):
+    if form == "noun-s" and base in irregular:
+        return irregular[base][0]
+    if form in {"verb-s", "noun-s"}:
         return stem + ("es" if stem.endswith(("s", "sh", "ch", "x")) else "s")
     if form == "verb-ed":
         return irregular[base][0] if base in irregular else stem.removesuffix("e") + "ed"

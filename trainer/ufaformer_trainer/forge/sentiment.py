@@ -85,7 +85,7 @@ def _colour(slots: list[Slot], positive: bool, rng: Generator) -> None:
         return
     _write(slot, _draw(slots, at, _guess_form(slots, at, rng), positive, rng))
     # As many words are dropped as are inserted, so that length gives nothing away.
-    if chance > 0.8 and at + 1 in common and slot.after.isspace() and not slots[at + 1].before:
+    if chance > 0.85 and at + 1 in common and slot.after.isspace() and not slots[at + 1].before:
         slot.after = slots[at + 1].after
         slots[at + 1] = Slot("", "", "", edited=True)
 
