@@ -8,15 +8,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ufaformer.postprocess import box_iou
+from ufaformer.text import Caption
 from ufaformer_schemas import KINDS, Box, Finding, Label
-
-if TYPE_CHECKING:
-    from ufaformer.text import Caption
 
 Floats = NDArray[np.float64]
 Figures = dict[str, float | None]
@@ -42,7 +40,7 @@ class Case:
 
     label: Label
     finding: Finding
-    caption: "Caption"
+    caption: Caption
 
 
 def measure(cases: Sequence[Case]) -> Figures:
@@ -78,12 +76,7 @@ def _box_overlap(boxes: tuple[Box, ...] | None, finding: Finding) -> float:
     best = max((face for faces in checked for face in faces), key=lambda face: face.score, default=None)
     if best is None or not boxes:
         return float(best is None and not boxes)
-    return max(_iou(best.box, box) for box in boxes)
-
-
-def _iou(a: Box, b: Box) -> float:
-    shared = max(0.0, min(a[2], b[2]) - max(a[0], b[0])) * max(0.0, min(a[3], b[3]) - max(a[1], b[1]))
-    return shared and shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+    return max(box_iou(best.box, box) for box in boxes)
 
 
 def _text_counts(case: Case) -> tuple[Sequence[float], Sequence[float]]:
@@ -168,16 +161,18 @@ class Scoresheet:
         truth, flagged, iou = rows["truth"], rows["flagged"], rows["iou"]
         self.ranking = Ranking(truth, rows["score"])
         self._kinds = {kind: Ranking(rows["kinds"][:, i], rows["kind_scores"][:, i]) for i, kind in enumerate(KINDS)}
-        means = {
+        self.rates = {
+            "recall": np.where(truth == 1, flagged, nan),
+            "false_positive_rate": np.where(truth == 0, flagged, nan),
+            "precision": np.where(flagged == 1, truth, nan),
+            "alert_rate": flagged,
+        }
+        means = self.rates | {
             "acc": 1 - np.abs(_step(rows["score"] >= 0.5, rows["score"]) - truth),
             "iou_mean": iou,
             "iou50": _step(iou > 0.5, iou),
             "iou75": _step(iou > 0.75, iou),
             "iou_manipulated": np.where(rows["has_box"], iou, nan),
-            "recall": np.where(truth == 1, flagged, nan),
-            "false_positive_rate": np.where(truth == 0, flagged, nan),
-            "precision": np.where(flagged == 1, truth, nan),
-            "alert_rate": flagged,
         }
         self._means = {name: np.stack([np.nan_to_num(x), ~np.isnan(x)]) for name, x in means.items()}
         known = rows["kinds"] + rows["kind_scores"]
@@ -196,6 +191,8 @@ class Scoresheet:
             "recall_at_0_1pct": curve.recall_at(0.001),
         }
         figures |= {name: _ratio(*(columns @ weights)) for name, columns in self._means.items()}
+        caught, mistaken = figures["recall"], figures["false_positive_rate"]
+        figures["balanced_accuracy"] = None if caught is None or mistaken is None else (caught + 1 - mistaken) / 2
         figures |= self._type_figures(weights)
         for unit, counts in self._text_counts.items():
             right, marked, labelled = counts @ weights

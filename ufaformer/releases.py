@@ -38,6 +38,9 @@ class Release(BaseModel, frozen=True):
     def prefix(self) -> str:
         return f"bundles/{self.folder}"
 
+    def __str__(self) -> str:
+        return f"{self.name} ({self.fingerprint})"
+
 
 class History(BaseModel, frozen=True):
     """The contents of the pointer file."""

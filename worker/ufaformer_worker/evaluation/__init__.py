@@ -1,0 +1,1 @@
+"""Measure bundles on labelled posts, compare them, and choose thresholds."""

@@ -1,0 +1,1 @@
+"""Self-contained pages for people: the review queue and the evaluation."""
