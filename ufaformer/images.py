@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ufaformer.errors import InputError
-from ufaformer.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+from ufaformer.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, MAX_JPEG_SCANS
 from ufaformer.references import check_image_bytes
 
 # Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
@@ -61,10 +61,10 @@ def decode(data: bytes, size: int) -> Picture:
     """Decode and resize an image, or raise InputError."""
     digest = hashlib.sha256(data).hexdigest()
     with _explained(data):
-        image = _open(data)
-    with _ONE_LARGE_IMAGE if image.width * image.height > _LARGE_PIXELS else nullcontext():
+        file = _open(data)
+    with _ONE_LARGE_IMAGE if file.width * file.height > _LARGE_PIXELS else nullcontext():
         with _explained(data):
-            image, animated = _load(image)
+            image, animated = _load(file)
         return Picture(to_pixels(image, size), image.width, image.height, digest, animated)
 
 
@@ -113,20 +113,33 @@ def _explained(data: bytes) -> Iterator[None]:
         raise InputError("invalid_image", "the image is truncated or corrupt") from None
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     """Reads the header only."""
     check_image_bytes(len(data))
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     if image.width * image.height > MAX_IMAGE_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
         raise Image.DecompressionBombError
+    if image.info.get("progressive") and data.count(b"\xff\xda") > MAX_JPEG_SCANS:
+        raise InputError("image_too_large", f"the JPEG is over the limit of {MAX_JPEG_SCANS:,} progressive scans")
     return image
 
 
-def _load(image: Image.Image) -> tuple[Image.Image, bool]:
+def _load(image: ImageFile.ImageFile) -> tuple[Image.Image, bool]:
     animated = image.format not in _STILL_FORMATS and bool(getattr(image, "is_animated", False))
+    if image.format == "PNG" and "transparency" in image.info:
+        _scale_colour_key(image)
     image.load()
     turn, flat = _turn(image), _to_rgb(image)
     return (flat if turn is None else flat.transpose(turn)), animated
+
+
+def _scale_colour_key(png: ImageFile.ImageFile) -> None:
+    """Pillow scales a PNG's samples to 8 bits, but leaves its transparent colour at the stored depth."""
+    key, stored = png.info["transparency"], png.tile[0].args
+    if stored == "RGB;16B":
+        png.info["transparency"] = tuple(sample >> 8 for sample in key)
+    elif stored in ("L;2", "L;4"):
+        png.info["transparency"] = key * (85 if stored == "L;2" else 17)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -15,7 +15,9 @@ from ufaformer_schemas import InlineImage, well_formed
 # Two letters at least, so that C:\photos is a path.
 _SCHEME = re.compile(r"\s*(?:(data|file):|([a-z][a-z0-9+.-]{1,31})://)", re.IGNORECASE)
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
-_LONGEST_PATH_SHOWN = 260
+_LONGEST_PATH = 1024
+_LONGEST_PATH_SHOWN = 200
+_MOST_ESCAPES = 1_000_000
 
 
 def scheme_of(ref: str | InlineImage) -> str:
@@ -58,6 +60,9 @@ def _from_data_uri(uri: str) -> bytes:
     header, comma, body = uri.partition(",")
     if not comma:
         raise InputError("invalid_base64", "the data: URI has no comma before its content")
+    # Python spends dozens of bytes on each escape, and real images are not sent this way.
+    if "%" in body and body.count("%") > _MOST_ESCAPES:
+        raise InputError("image_too_large", f"the data: URI has over {_MOST_ESCAPES:,} % escapes: use plain base64")
     if header.rstrip().lower().endswith(";base64"):
         return _from_base64(unquote(body))
     return unquote_to_bytes(well_formed(body))
@@ -76,10 +81,11 @@ def _from_base64(text: str) -> bytes:
 
 
 def _from_file(ref: str, base: Path) -> bytes:
-    # Anything longer is likely to be an image's own base64, which must stay out of messages.
-    shown = well_formed(ref) if len(ref) <= _LONGEST_PATH_SHOWN else 'the path (inline bytes go in {"base64": ...})'
+    if len(ref) > _LONGEST_PATH:  # most likely an image's own base64, which must stay out of messages
+        raise InputError("image_not_found", 'the image is too long for a path; inline bytes go in {"base64": ...}')
+    shown = well_formed(ref.partition("?")[0])[-_LONGEST_PATH_SHOWN:]  # a URL that lacks its scheme may be signed
     try:
-        path = _find(ref, base)
+        path = find_file(ref, base)
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError("image_not_found", f"cannot read {shown}: not a file")
@@ -91,7 +97,8 @@ def _from_file(ref: str, base: Path) -> bytes:
         raise InputError("image_not_found", "the image's path is not a valid path") from None
 
 
-def _find(ref: str, base: Path) -> Path:
+def find_file(ref: str, base: Path) -> Path:
+    """Where a path or file: URL points, from the folder of the posts file. The file may not exist."""
     if _SCHEME.match(ref):
         return base / url2pathname(urlsplit(ref.strip()).path)
     if (base / ref).exists():

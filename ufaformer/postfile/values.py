@@ -51,6 +51,7 @@ def read_values(source: Source) -> Iterator[Row]:
             yield Row(number, error)
             continue
         try:
+            check_size(text)
             check_encoding(text)
             yield Row(number, as_record(value))
         except InputError as error:

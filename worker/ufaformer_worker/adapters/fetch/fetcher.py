@@ -60,6 +60,8 @@ class Fetcher:
         self._resources = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        if self._settings.allow_bucket:
+            _ = self._buckets  # a mistake in the AWS_* variables shows at start-up
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
 
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
@@ -11,6 +12,9 @@ from ufaformer.limits import MIB
 from ufaformer.references import check_image_bytes
 from ufaformer_worker.adapters.fetch.errors import UnavailableError
 
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig
+
 _LONGEST_KEY = 1024
 
 
@@ -19,14 +23,16 @@ class Buckets:
 
     def __init__(self, names: Sequence[str], patience: float) -> None:
         wait = timedelta(seconds=patience)
+        # The fetcher owns retries and the deadline. Only AWS_ENDPOINT_URL can name a plain HTTP endpoint.
+        client: ClientConfig = {
+            "connect_timeout": wait,
+            "read_timeout": wait,
+            "timeout": timedelta(days=1),
+            "allow_http": True,
+        }
         try:
             self._stores = {
-                name: S3Store(
-                    name,
-                    client_options={"connect_timeout": wait, "read_timeout": wait, "timeout": timedelta(days=1)},
-                    retry_config={"max_retries": 0},  # the fetcher owns retries and the deadline
-                )
-                for name in names
+                name: S3Store(name, client_options=client, retry_config={"max_retries": 0}) for name in names
             }
         except BaseError as error:
             raise UfaformerError(f"the AWS_* variables are not valid: {str(error).splitlines()[0]}") from None
