@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from ufaformer import cli
 from ufaformer.bundle import Bundle
 from ufaformer.detector import Detector
@@ -22,7 +20,7 @@ from ufaformer.text import CaptionReader
 
 
 class StandIn(Detector):
-    """Reads, decodes and concludes as the bundle would. A batch takes `batch_ms`, and `image_ms` more for each image."""
+    """Reads, decodes and concludes as the bundle would. A batch takes `batch_ms`, plus `image_ms` an image."""
 
     def __init__(
         self,
@@ -33,7 +31,6 @@ class StandIn(Detector):
         image_size: int | None = None,
         **_: object,
     ) -> None:
-        torch.set_num_threads(1)
         self.bundle = bundle = Bundle.open(model)
         self.precision, self.batch_size = "stand-in", batch_size  # its findings share no cache key with real ones
         self._reader = CaptionReader(

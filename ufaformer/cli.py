@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from cyclopts import App, CycloptsError, Group, Parameter
+from cyclopts import App, CoercionError, CycloptsError, Group, Parameter, UnknownCommandError, UnusedCliTokensError
 from pydantic import ValidationError
 
 from ufaformer import logs
@@ -50,14 +50,15 @@ def build() -> App:
     )
     for position, (name, (package, summary)) in enumerate(COMMANDS.items()):
         app.command(f"{package}.commands.{name}:{name}", name=name, help=summary, sort_key=position)
-    app.meta.group_parameters = Group("Every command", sort_key=99)
+    app.meta.suppress_keyboard_interrupt = False
+    shared = Parameter(group=Group("Every command", sort_key=99))
 
     @app.meta.default
     def launch(
         *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
-        config: Annotated[Path | None, Parameter(env_var="UFAFORMER_CONFIG")] = None,
-        log_level: logs.Level = "info",
-        log_format: logs.Format = "auto",
+        config: Annotated[Path | None, shared, Parameter(env_var="UFAFORMER_CONFIG")] = None,
+        log_level: Annotated[logs.Level, shared] = "info",
+        log_format: Annotated[logs.Format, shared] = "auto",
     ) -> object:
         """Detect and ground manipulated faces and words in image-and-text posts.
 
@@ -104,14 +105,21 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _usage_error(error: CycloptsError) -> str:
-    """What was wrong with the settings, without the values, since some are secrets."""
+    """What was wrong with the settings, quoting nothing that could be a secret."""
+    if isinstance(error, UnknownCommandError):  # whose own message would import every command
+        return f"give one of these commands: {', '.join(COMMANDS)}"
+    if isinstance(error, UnusedCliTokensError):
+        return "too many arguments: a value with spaces needs quotes, and each value of a list needs its own flag"
     if isinstance(cause := error.__cause__, ValidationError):
-        return "; ".join(
-            "".join(f"--{part.replace('_', '-')}: " for part in problem["loc"][-1:] if isinstance(part, str))
-            + problem["msg"].removeprefix("Value error, ")
-            for problem in cause.errors()
-        )
-    return re.sub(r"(--[\w.-]+)=\S+", r"\1", str(error))
+        flags = {argument.name for argument in error.app.assemble_argument_collection()} if error.app else set()
+        problems = []
+        for problem in cause.errors():
+            named = [flag for part in problem["loc"] if (flag := f"--{part}".replace("_", "-")) in flags]
+            problems.append(": ".join([*named[:1], problem["msg"].removeprefix("Value error, ")]))
+        return "; ".join(problems)
+    if isinstance(error, CoercionError) and error.argument and re.search("Secret|dict", str(error.argument.hint)):
+        return f"{error.argument.name}: the value has the wrong type"
+    return re.sub(r"(--[\w.-]+)=\S*?(\.?(\s|$))", r"\1\2", str(error))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

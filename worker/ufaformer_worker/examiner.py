@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_UNDECODED_BYTES = 128 << 20
 BATCHES_DECODED_AHEAD = 4
+MAX_DECODERS = 4  # more would only queue for the interpreter's lock
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Examiner:
         self._fetcher, self._cache, self._telemetry, self._transform = fetcher, cache, telemetry, transform
         self._room, self._undecoded = room, 0
         self._pictures = asyncio.Semaphore(max(32, BATCHES_DECODED_AHEAD * batch_size))
-        self._decoders = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "decode")
+        self._decoders = _decoder_pool()
         self._in_flight: dict[str, asyncio.Task[Examined]] = {}
         room.set()
 
@@ -126,3 +127,17 @@ class Examiner:
             self._room.set()
         else:
             self._room.clear()
+
+
+def _decoder_pool() -> ThreadPoolExecutor:
+    """Left alone, torch would give each decoder a team of one thread a core, to spin beside the model's."""
+    import torch
+    from threadpoolctl import ThreadpoolController
+
+    libraries = ThreadpoolController()
+
+    def work_alone() -> None:
+        torch.get_num_threads()  # a thread's first call into torch would undo the limit
+        libraries.limit(limits=1, user_api="openmp")
+
+    return ThreadPoolExecutor(min(MAX_DECODERS, os.cpu_count() or 1), "decode", work_alone)

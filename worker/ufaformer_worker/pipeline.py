@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from ufaformer.errors import InputError, UfaformerError
+from ufaformer.errors import UfaformerError
 from ufaformer_schemas import Finding, ModelId, Reason
 from ufaformer_worker.adapters.fetch import Fetcher
 from ufaformer_worker.examiner import Examiner
@@ -16,6 +17,7 @@ from ufaformer_worker.loop import Loop
 from ufaformer_worker.mapping import Mapped, Mapper
 from ufaformer_worker.record import Outcome, Record
 from ufaformer_worker.reports import make_report
+from ufaformer_worker.scorer import Scorer
 from ufaformer_worker.service import Service
 from ufaformer_worker.settings import CacheSettings, PipelineSettings
 from ufaformer_worker.swap import following
@@ -121,17 +123,20 @@ class Pipeline:
     def refuse(self, record: Record, reason: Reason) -> Outcome:
         """A failed report, made without touching the record's images."""
         span, finding = self._telemetry.start_post(record), Finding(status="failed", reason=reason)
-        return self._outcome(record, self._map(record), span, finding, self.detector.bundle.id, False)
+        return self._outcome(
+            record, self._mapper.map(record.value, record.key), span, finding, self.detector.bundle.id, False
+        )
 
     def self_test(self) -> None:
         """Put a known-good input through the real model, past the cache. Raises on a fault."""
-        self._loop.submit(self._service.self_test).result()
+        self._loop.submit(self._service.run, Scorer.self_test).result()
 
     def trouble(self, stall_seconds: float) -> str | None:
         """Why the pipeline cannot go on, if it cannot."""
         if self._loop.fault:
             return "the pipeline has stopped"
-        seconds = self._service.busy_seconds()
+        since = self._service.current.busy_since
+        seconds = 0 if since is None else time.monotonic() - since
         return f"the model has been on one batch for {seconds:.0f} s" if seconds > stall_seconds else None
 
     async def _open(self, resources: AsyncExitStack) -> None:
@@ -145,13 +150,13 @@ class Pipeline:
 
     async def _process(self, record: Record) -> Outcome:
         started, span = time.monotonic(), self._telemetry.start_post(record)
-        mapped = self._map(record)
+        mapped = self._mapper.map(record.value, record.key)
         task, name = asyncio.current_task(), str(mapped.post_id)
         earlier = self._latest.get(name)
         if task and mapped.post_id is not None:
             self._latest[name] = task
         try:
-            result = await self._find(record, mapped, span)
+            result = await self._service.run(partial(self._find, record, mapped, span))
         finally:
             if earlier and not earlier.done():
                 await asyncio.wait([earlier])
@@ -160,22 +165,18 @@ class Pipeline:
         self._telemetry.stage("total", time.monotonic() - started)
         return self._outcome(record, mapped, span, *result)
 
-    def _map(self, record: Record) -> Mapped:
-        if isinstance(record.value, InputError):
-            return Mapped(post_id=None, post=None, fields={}, status="failed", reason=record.value.reason)
-        return self._mapper.map(record.value, record.key)
-
-    async def _find(self, record: Record, mapped: Mapped, span: Span | None) -> tuple[Finding, ModelId, bool]:
+    async def _find(
+        self, record: Record, mapped: Mapped, span: Span | None, scorer: Scorer
+    ) -> tuple[Finding, ModelId, bool]:
         """The finding, the bundle that made it, and whether all of it came from the cache."""
-        with self._service.lease() as scorer:
-            detector, post = scorer.detector, mapped.post
-            if post is None:
-                return Finding(status=mapped.status or "failed", reason=mapped.reason), detector.bundle.id, False
-            caption = detector.read_caption(post.text if post.image_refs else None, post.language)
-            work = [self._examiner.examine(scorer, ref, record.base, caption, span) for ref in post.image_refs]
-            images = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)
-            finding = detector.conclude(caption, [image.result for image in images])
-            return finding, detector.bundle.id, bool(images) and all(image.cached for image in images)
+        detector, post = scorer.detector, mapped.post
+        if post is None:
+            return Finding(status=mapped.status or "failed", reason=mapped.reason), detector.bundle.id, False
+        caption = detector.read_caption(post.text, post.language)
+        work = [self._examiner.examine(scorer, ref, record.base, caption, span) for ref in post.image_refs]
+        images = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)  # gathering costs a task each
+        finding = detector.conclude(caption, [image.result for image in images])
+        return finding, detector.bundle.id, all(image.cached for image in images)
 
     def _outcome(
         self, record: Record, mapped: Mapped, span: Span | None, finding: Finding, model: ModelId, cached: bool

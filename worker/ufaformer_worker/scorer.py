@@ -1,13 +1,16 @@
 """One loaded bundle, with the thread that runs it."""
 
 import asyncio
+import io
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from PIL import Image
 
 from ufaformer_worker.batcher import Batcher
 from ufaformer_worker.telemetry import Span, Telemetry
@@ -17,6 +20,10 @@ if TYPE_CHECKING:
     from ufaformer.evidence import Evidence
     from ufaformer.images import Picture
     from ufaformer.text import Caption
+
+
+class RetiredError(Exception):
+    """The bundle left service before it scored this pair."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,8 @@ class Scorer:
         self.busy_since: float | None = None
         self._batcher, self._telemetry, self._fail = batcher, telemetry, fail
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed = self._retired = False
+        self._running: list[_Job] = []
         self._thread = threading.Thread(target=self._serve, name="model", daemon=True)
         self._thread.start()
 
@@ -51,6 +59,8 @@ class Scorer:
     def expecting(self) -> Iterator[None]:
         """Tell the batcher that a pair is being prepared, and so is worth a short wait."""
         with self._changed:
+            if self._retired:
+                raise RetiredError
             self._batcher.expected += 1
         try:
             yield
@@ -62,9 +72,25 @@ class Scorer:
     def score(self, picture: "Picture", caption: "Caption", span: Span | None = None) -> "asyncio.Future[Evidence]":
         job = _Job((picture, caption), asyncio.get_running_loop().create_future(), span, time.monotonic())
         with self._changed:
+            if self._retired:
+                raise RetiredError
             self._batcher.add(job, sum(len(window.ids) for window in caption.windows), job.queued)
             self._wake()
         return job.result
+
+    async def self_test(self) -> None:
+        # Noise, so that no reuse of a known picture's features can stand in for a forward pass.
+        file = io.BytesIO()
+        Image.effect_noise((64, 64), 32).save(file, "JPEG")
+        await self.score(self.detector.decode(file.getvalue()), self.detector.read_caption("a grey square"))
+
+    def retire(self) -> None:
+        """Hand back every pair that has no result yet, and take no more."""
+        with self._changed:
+            self._retired, jobs = True, list(self._running)
+            while self._batcher:
+                jobs += self._batcher.take()
+        _settle([(job, RetiredError()) for job in jobs])
 
     def close(self, wait: float = 0) -> None:
         with self._changed:
@@ -88,13 +114,15 @@ class Scorer:
             while jobs := self._next():
                 self._run(jobs)
         except Exception as error:
-            self._fail(error)
+            if not self._retired:
+                self._fail(error)
 
     def _next(self) -> list[_Job]:
         with self._changed:
             while not self._closed:
                 if (delay := self._batcher.delay(time.monotonic())) == 0:
-                    return self._batcher.take()
+                    self._running = self._batcher.take()
+                    return self._running
                 self._changed.wait(delay)
         return []
 
@@ -103,10 +131,18 @@ class Scorer:
         with self._telemetry.batch(self.batch_size, [now - job.queued for job in jobs], [job.span for job in jobs]):
             results = list(zip(jobs, self.detector.score([job.pair for job in jobs]), strict=True))
         self.busy_since = None
-        jobs[0].result.get_loop().call_soon_threadsafe(_deliver, results)
+        _settle(results)
 
 
-def _deliver(results: "list[tuple[_Job, Evidence]]") -> None:
-    for job, evidence in results:
-        if not job.result.cancelled():
-            job.result.set_result(evidence)
+def _settle(results: "Sequence[tuple[_Job, Evidence | RetiredError]]") -> None:
+    def settle() -> None:
+        for job, result in results:
+            if job.result.done():
+                continue
+            if isinstance(result, RetiredError):
+                job.result.set_exception(result)
+            else:
+                job.result.set_result(result)
+
+    if results:
+        results[0][0].result.get_loop().call_soon_threadsafe(settle)

@@ -1,6 +1,8 @@
 """Notice when a managed folder names another bundle."""
 
+import gc
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from ufaformer_worker.telemetry import Telemetry
 log = structlog.get_logger()
 
 POLL_SECONDS = 2.0
+RETRY_SECONDS = 300.0
 STOP_SECONDS = 10.0
 
 
@@ -39,6 +42,7 @@ class _Follower:
     def __init__(self, model: str, current: Path, switch: Callable[[Path], None], telemetry: Telemetry) -> None:
         self._model, self._current, self._switch, self._telemetry = model, current, switch, telemetry
         self._refused: object = None
+        self._retry_at = 0.0
 
     def poll(self) -> None:
         state: object = "unreadable"
@@ -47,12 +51,14 @@ class _Follower:
             if path == self._current:
                 self._refused = None
                 return
-            # A refused bundle is tried again only when its files change, as they do when a slow copy ends.
+            # A refused bundle is tried again at once if its files change, as they do when a slow copy ends.
             state = path, {(file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in path.glob("*")}
-            if state != self._refused:
+            if state != self._refused or time.monotonic() >= self._retry_at:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
                 self._switch(path)
                 self._current, self._refused = path, None
                 self._telemetry.swap("switched")
+                gc.collect()  # the old weights can be caught in cycles, and a GPU needs their memory
         except Exception as error:  # whatever is wrong with the new bundle, the old one still works
             if state != self._refused:
                 log.error("new bundle refused; the old one keeps serving", error=str(error))

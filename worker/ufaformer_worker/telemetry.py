@@ -121,11 +121,11 @@ class Telemetry:
     def batch(self, size: int, waits: Sequence[float], posts: Iterable[Span | None]) -> Iterator[None]:
         started, started_ns = time.monotonic(), time.time_ns()
         yield
+        self.stage("model", time.monotonic() - started)
+        for wait in waits:
+            self.stage("queue", wait)
         if self._histograms:
-            self.stage("model", time.monotonic() - started)
             self._histograms[m.BATCH_FILL].record(len(waits) / size)
-            for wait in waits:
-                self.stage("queue", wait)
         links = [Link(span.get_span_context()) for span in dict.fromkeys(posts) if span and span.is_recording()]
         if self._tracer and links:
             sizes = {"messaging.batch.message_count": len(waits)}

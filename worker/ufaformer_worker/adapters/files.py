@@ -1,6 +1,7 @@
 """A file of posts as records."""
 
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def read_records(path: Path) -> Iterator[Record]:
 
 def is_photo(path: Path) -> bool:
     """By content, since extensions are often wrong. A pipe is taken for posts: looking would consume it."""
-    if not path.is_file():
+    if not stat.S_ISREG(path.stat().st_mode):
         return False
     with path.open("rb") as file:
         return bool(_IMAGE_START.match(file.read(16)))
