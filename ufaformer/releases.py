@@ -4,6 +4,7 @@ releases.json       the stack of promotions; the last is current
 bundles/<folder>/   one promoted bundle each
 """
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -111,7 +112,8 @@ def bucket(location: str) -> "S3Store":
 
     return S3Store.from_url(
         location.rstrip("/"),
-        client_options={"timeout": timedelta(minutes=10)},
+        # Giving any client option makes obstore ignore the variable for this one.
+        client_options={"timeout": timedelta(minutes=10), "allow_http": os.environ.get("AWS_ALLOW_HTTP", "false")},
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
     )
 

@@ -7,7 +7,7 @@ from ufaformer.errors import UfaformerError
 from ufaformer_worker.adapters.files import read_records
 from ufaformer_worker.adapters.kafka import Reader
 from ufaformer_worker.kafka_settings import KafkaSettings
-from ufaformer_worker.ranges import RangeSettings, locate
+from ufaformer_worker.ranges import RangeSettings, Records, locate
 from ufaformer_worker.record import Record
 
 
@@ -41,5 +41,4 @@ class _Range:
             self._offsets = locate(reader, span)
 
     def __iter__(self) -> Iterator[Record]:
-        with Reader(self._kafka, self._topic) as reader:
-            yield from (received.to_record() for received in reader.read(self._offsets))
+        return Records(self._kafka, self._topic, self._offsets)

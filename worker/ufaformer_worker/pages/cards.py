@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ufaformer.errors import InputError
-from ufaformer.references import _find as find_file
-from ufaformer.references import scheme_of
+from ufaformer.references import find_file, scheme_of
 from ufaformer_schemas import Box, Finding, InlineImage, Post, Reason, Report
 from ufaformer_worker.adapters.fetch import Fetcher, FetchSettings
 from ufaformer_worker.loop import Loop
