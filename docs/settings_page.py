@@ -14,7 +14,7 @@ INTRODUCTION = """\
 
 <!-- Written by `python -m docs.settings_page`. Edit the code's docstrings, or that script. -->
 
-Every setting below can be given in three ways. The first that is present wins, and replaces a whole list or table.
+Every flag below can be given in three ways. The first that is present wins, and replaces a whole list or table.
 
 | Way | Example |
 |---|---|
@@ -38,6 +38,9 @@ input_topic = "posts"
 redis_url = "redis://localhost:6379"
 ```
 
+Keep a key under its command's table when commands read it differently: `preset`, `batch_size`, `precision`, `output`
+and `to_topic` are such keys. Kafka and range settings are needed only when a command reads or writes a topic.
+
 Give passwords as variables or in the file, because other users of a host can read flags. They are never printed.
 
 Exit statuses: 0 for success, 1 for an error, 2 for a flag or value that cannot be parsed, and 130 after Ctrl-C.
@@ -47,25 +50,22 @@ Exit statuses: 0 for success, 1 for an error, 2 for a flag or value that cannot 
 def render() -> str:
     app = cli.build()
     arguments = {name: _shown(app[name].assemble_argument_collection(parse_docstring=True)) for name in cli.COMMANDS}
-    # A group of settings that several commands share is listed once.
-    users = defaultdict(list)
-    for name, each in arguments.items():
-        for group in _groups(each).items():
-            users[group].append(name)
-    shared = {group: names for group, names in users.items() if len(names) > 1 and group[0]}
+    groups = {name: _groups(each) for name, each in arguments.items()}
+    # A group that several commands take is listed once, as the first of them has it.
+    shared = {}
+    for title in dict.fromkeys(title for each in groups.values() for title in each if title):
+        users = [each[title] for each in groups.values() if title in each]
+        if len(users) > 1 and len({tuple(argument.name for argument in user) for user in users}) == 1:
+            shared[title] = users[0]
 
-    everywhere = _shown(app.meta.assemble_argument_collection(parse_docstring=True))
-    sections = [INTRODUCTION, "## Every command\n", _table(map(_row, everywhere))]
-    for name, each in arguments.items():
-        groups = _groups(each).items()
-        links = ", ".join(f"[{title}](#{title.lower()}-settings)" for title, rows in groups if (title, rows) in shared)
-        sections += [
-            f"## ufaformer {name}\n",
-            cli.COMMANDS[name][1] + (f" It also takes: {links}.\n" if links else "\n"),
-        ]
-        sections.append(_table(row for group in groups if group not in shared for row in group[1]))
-    for title, rows in shared:
-        sections += [f"## {title} settings\n", _table(rows)]
+    sections = [INTRODUCTION, "## Every command\n"]
+    sections.append(_table(_shown(app.meta.assemble_argument_collection(parse_docstring=True))))
+    for name, (_, summary) in cli.COMMANDS.items():
+        links = ", ".join(f"[{title}](#{title.lower()}-settings)" for title in groups[name] if title in shared)
+        sections += [f"## ufaformer {name}\n", summary + (f" It also takes: {links}.\n" if links else "\n")]
+        sections.append(_table(each for title, own in groups[name].items() if title not in shared for each in own))
+    for title, each in shared.items():
+        sections += [f"## {title} settings\n", _table(each)]
     return "\n".join(sections)
 
 
@@ -73,11 +73,11 @@ def _shown(arguments) -> list[Argument]:
     return [argument for argument in arguments if argument.show and argument.name != "--help"]
 
 
-def _groups(arguments: list[Argument]) -> dict[str, tuple[str, ...]]:
-    groups = defaultdict(tuple)
+def _groups(arguments: list[Argument]) -> dict[str, list[Argument]]:
+    groups = defaultdict(list)
     for argument in arguments:
         title = argument.parameter.group[0].name
-        groups["" if title in ("Arguments", "Parameters") else title] += (_row(argument),)
+        groups["" if title in ("Arguments", "Parameters") else title].append(argument)
     return groups
 
 
@@ -95,8 +95,8 @@ def _row(argument: Argument) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{argument.name}`", shown, meaning)) + " |\n"
 
 
-def _table(rows) -> str:
-    body = "".join(rows)
+def _table(arguments) -> str:
+    body = "".join(map(_row, arguments))
     return "| Setting | Default | Meaning |\n|---|---|---|\n" + body if body else ""
 
 

@@ -4,11 +4,11 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_origin
 
-from cyclopts import App, ArgumentCollection
+from cyclopts import App, Argument, ArgumentCollection
 from cyclopts.argument import update_argument_collection
 from cyclopts.config import Env
 
@@ -86,17 +86,21 @@ def _read(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise UfaformerError(f"{path} is nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "; put a path with backslashes in single quotes" if re.search("escape|hex", str(error)) else ""
+        hint = ""
+        if re.search("escape|hex", str(error)):
+            hint = "; put a path with backslashes in single quotes"
+        elif re.search("[\xa0“”‘’]", data.decode()):
+            hint = "; it holds curly quotes or no-break spaces, which TOML takes only inside a string"
         raise UfaformerError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
-def _keys(arguments: ArgumentCollection) -> list[str]:
+def _keys(arguments: Iterable[Argument]) -> list[str]:
     return [name[2:].replace("-", "_") for argument in arguments for name in argument.names if name.startswith("--")]
 
 
 def _has_variable(arguments: ArgumentCollection, name: str) -> bool:
     key = name.removeprefix(PREFIX)
-    tables = ArgumentCollection(argument for argument in arguments if get_origin(argument.hint) is dict)
+    tables = (argument for argument in arguments if get_origin(argument.hint) is dict)
     return key in map(str.upper, _keys(arguments)) or any(key.startswith(f"{t.upper()}_") for t in _keys(tables))
 
 

@@ -85,10 +85,11 @@ def test_a_file_as_windows_saves_it_reads_the_same(given):
         ("config = 'other.toml'", "'config'"),
         ("batch_size = 0", "--batch-size: .* 1"),
         ("[pass_field]\nauthor = 'a.['", "--pass-field: .*JMESPath"),
+        ("device = “cpu”", "line 1.*curly quotes"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("#" * 2_000_000, "too large"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_wrong_file_is_refused_with_its_cause(given, toml, words):
     assert re.search(words, given("scan posts --model m", toml))

@@ -1,11 +1,13 @@
 import json
 import os
+import re
 import shutil
 import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -77,6 +79,11 @@ def test_every_listed_metric_is_scraped_with_the_right_value(bundle_dir, tmp_pat
     assert values["ufaformer_oldest_unfinished_seconds",] >= 100
     assert ("ufaformer_lag", "0", "posts") not in later
     assert later["ufaformer_oldest_unfinished_seconds",] == 0
+
+
+def test_the_manual_lists_every_metric_and_no_other():
+    page = (Path(__file__).parents[2] / "docs/telemetry.md").read_text("utf-8")
+    assert set(re.findall(r"ufaformer_[a-z_]+", page)) == {metric.scraped_as for metric in instruments.METRICS}
 
 
 def test_drift_runs_from_0_for_the_same_scores_to_1_for_disjoint_ones():

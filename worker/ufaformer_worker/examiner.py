@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,12 +53,13 @@ class Examiner:
         self._room, self._undecoded = room, 0
         self._pictures = asyncio.Semaphore(max(32, BATCHES_DECODED_AHEAD * batch_size))
         self._decoders = _decoder_pool()
-        self._in_flight: dict[str, asyncio.Task[Examined]] = {}
+        self._in_flight: dict[str, asyncio.Task[Examined | None]] = {}
         room.set()
 
     async def examine(
         self, scorer: Scorer, ref: str | InlineImage, base: Path | None, caption: "Caption", span: Span | None
-    ) -> Examined:
+    ) -> Examined | None:
+        """None if a change of bundle cut the work short."""
         try:
             started = time.monotonic()
             data = await self._fetcher.get(ref, base)
@@ -67,24 +69,29 @@ class Examiner:
         except InputError as error:
             return Examined(error.reason)
         key = scorer.detector.cache_key(hashlib.sha256(data).hexdigest(), caption)
-        if task := self._in_flight.get(key):
+        # A finished task lingers for a turn of the loop, and may be the one that a change of bundle cut short.
+        if (task := self._in_flight.get(key)) and not task.done():
             self._telemetry.cache("shared")
         else:
             self._hold(len(data))
             task = self._in_flight[key] = asyncio.create_task(self._compute(scorer, key, data, caption, span))
-            task.add_done_callback(lambda _: self._in_flight.pop(key))
+            task.add_done_callback(partial(self._forget, key))
         del data
         return await task
 
     def close(self) -> None:
         self._decoders.shutdown(cancel_futures=True)
 
-    async def _compute(self, scorer: Scorer, key: str, data: bytes, caption: "Caption", span: Span | None) -> Examined:
+    async def _compute(
+        self, scorer: Scorer, key: str, data: bytes, caption: "Caption", span: Span | None
+    ) -> Examined | None:
         if evidence := await self._look_up(key):
             self._hold(-len(data))
             return Examined(evidence, cached=True)
         async with self._pictures:
             try:
+                if scorer.retired:
+                    return None
                 with scorer.expecting():
                     picture = await asyncio.wrap_future(self._decoders.submit(self._decode, scorer, data))
                     scored = scorer.score(picture, caption, span)
@@ -94,9 +101,13 @@ class Examiner:
                 self._hold(-len(data))
                 del data
             evidence = await scored
-        if self._cache:
+        if evidence and self._cache:
             self._cache.put(key, evidence.model_dump_json().encode())
-        return Examined(evidence)
+        return Examined(evidence) if evidence else None
+
+    def _forget(self, key: str, task: asyncio.Task[Examined | None]) -> None:
+        if self._in_flight.get(key) is task:
+            del self._in_flight[key]
 
     async def _look_up(self, key: str) -> Evidence | None:
         if self._cache:

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, ExitStack
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from ufaformer.errors import UfaformerError
@@ -17,7 +16,6 @@ from ufaformer_worker.loop import Loop
 from ufaformer_worker.mapping import Mapped, Mapper
 from ufaformer_worker.record import Outcome, Record
 from ufaformer_worker.reports import make_report
-from ufaformer_worker.scorer import Scorer
 from ufaformer_worker.service import Service
 from ufaformer_worker.settings import CacheSettings, PipelineSettings
 from ufaformer_worker.swap import following
@@ -129,7 +127,7 @@ class Pipeline:
 
     def self_test(self) -> None:
         """Put a known-good input through the real model, past the cache. Raises on a fault."""
-        self._loop.submit(self._service.run, Scorer.self_test).result()
+        self._loop.submit(self._service.current.self_test).result()
 
     def trouble(self, stall_seconds: float) -> str | None:
         """Why the pipeline cannot go on, if it cannot."""
@@ -156,7 +154,7 @@ class Pipeline:
         if task and mapped.post_id is not None:
             self._latest[name] = task
         try:
-            result = await self._service.run(partial(self._find, record, mapped, span))
+            result = await self._find(record, mapped, span)
         finally:
             if earlier and not earlier.done():
                 await asyncio.wait([earlier])
@@ -165,18 +163,19 @@ class Pipeline:
         self._telemetry.stage("total", time.monotonic() - started)
         return self._outcome(record, mapped, span, *result)
 
-    async def _find(
-        self, record: Record, mapped: Mapped, span: Span | None, scorer: Scorer
-    ) -> tuple[Finding, ModelId, bool]:
-        """The finding, the bundle that made it, and whether all of it came from the cache."""
-        detector, post = scorer.detector, mapped.post
-        if post is None:
-            return Finding(status=mapped.status or "failed", reason=mapped.reason), detector.bundle.id, False
-        caption = detector.read_caption(post.text, post.language)
-        work = [self._examiner.examine(scorer, ref, record.base, caption, span) for ref in post.image_refs]
-        images = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)  # gathering costs a task each
-        finding = detector.conclude(caption, [image.result for image in images])
-        return finding, detector.bundle.id, all(image.cached for image in images)
+    async def _find(self, record: Record, mapped: Mapped, span: Span | None) -> tuple[Finding, ModelId, bool]:
+        """The finding, the one bundle that made it, and whether all of it came from the cache."""
+        if (post := mapped.post) is None:
+            return Finding(status=mapped.status or "failed", reason=mapped.reason), self.detector.bundle.id, False
+        while True:  # again only if the bundle changed meanwhile
+            scorer = self._service.current
+            caption = scorer.detector.read_caption(post.text, post.language)
+            work = [self._examiner.examine(scorer, ref, record.base, caption, span) for ref in post.image_refs]
+            examined = [await work[0]] if len(work) == 1 else await asyncio.gather(*work)  # gathering costs a task each
+            images = [image for image in examined if image]
+            if len(images) == len(work) and not scorer.retired:
+                finding = scorer.detector.conclude(caption, [image.result for image in images])
+                return finding, scorer.detector.bundle.id, all(image.cached for image in images)
 
     def _outcome(
         self, record: Record, mapped: Mapped, span: Span | None, finding: Finding, model: ModelId, cached: bool

@@ -22,14 +22,10 @@ if TYPE_CHECKING:
     from ufaformer.text import Caption
 
 
-class RetiredError(Exception):
-    """The bundle left service before it scored this pair."""
-
-
 @dataclass(frozen=True)
 class _Job:
     pair: "tuple[Picture, Caption]"
-    result: "asyncio.Future[Evidence]"
+    result: "asyncio.Future[Evidence | None]"
     span: Span | None
     queued: float
 
@@ -50,7 +46,7 @@ class Scorer:
         self.busy_since: float | None = None
         self._batcher, self._telemetry, self._fail = batcher, telemetry, fail
         self._changed = threading.Condition()
-        self._closed = self._retired = False
+        self._closed = self.retired = False
         self._running: list[_Job] = []
         self._thread = threading.Thread(target=self._serve, name="model", daemon=True)
         self._thread.start()
@@ -59,8 +55,6 @@ class Scorer:
     def expecting(self) -> Iterator[None]:
         """Tell the batcher that a pair is being prepared, and so is worth a short wait."""
         with self._changed:
-            if self._retired:
-                raise RetiredError
             self._batcher.expected += 1
         try:
             yield
@@ -69,16 +63,21 @@ class Scorer:
                 self._batcher.expected -= 1
                 self._wake()
 
-    def score(self, picture: "Picture", caption: "Caption", span: Span | None = None) -> "asyncio.Future[Evidence]":
+    def score(
+        self, picture: "Picture", caption: "Caption", span: Span | None = None
+    ) -> "asyncio.Future[Evidence | None]":
+        """The result is None if the bundle leaves service first."""
         job = _Job((picture, caption), asyncio.get_running_loop().create_future(), span, time.monotonic())
         with self._changed:
-            if self._retired:
-                raise RetiredError
-            self._batcher.add(job, sum(len(window.ids) for window in caption.windows), job.queued)
-            self._wake()
+            if self.retired:
+                job.result.set_result(None)
+            else:
+                self._batcher.add(job, sum(len(window.ids) for window in caption.windows), job.queued)
+                self._wake()
         return job.result
 
     async def self_test(self) -> None:
+        """A change of bundle may cut this short, but the new bundle has only just passed the same test."""
         # Noise, so that no reuse of a known picture's features can stand in for a forward pass.
         file = io.BytesIO()
         Image.effect_noise((64, 64), 32).save(file, "JPEG")
@@ -87,10 +86,10 @@ class Scorer:
     def retire(self) -> None:
         """Hand back every pair that has no result yet, and take no more."""
         with self._changed:
-            self._retired, jobs = True, list(self._running)
+            self.retired, jobs = True, list(self._running)
             while self._batcher:
                 jobs += self._batcher.take()
-        _settle([(job, RetiredError()) for job in jobs])
+        _settle([(job, None) for job in jobs])
 
     def close(self, wait: float = 0) -> None:
         with self._changed:
@@ -114,7 +113,7 @@ class Scorer:
             while jobs := self._next():
                 self._run(jobs)
         except Exception as error:
-            if not self._retired:
+            if not self.retired:
                 self._fail(error)
 
     def _next(self) -> list[_Job]:
@@ -134,14 +133,10 @@ class Scorer:
         _settle(results)
 
 
-def _settle(results: "Sequence[tuple[_Job, Evidence | RetiredError]]") -> None:
+def _settle(results: "Sequence[tuple[_Job, Evidence | None]]") -> None:
     def settle() -> None:
         for job, result in results:
-            if job.result.done():
-                continue
-            if isinstance(result, RetiredError):
-                job.result.set_exception(result)
-            else:
+            if not job.result.done():
                 job.result.set_result(result)
 
     if results:

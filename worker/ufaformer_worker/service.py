@@ -1,32 +1,29 @@
 """The bundle in service, and the change from one bundle to the next."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import structlog
 
 from ufaformer_worker.batcher import Batcher
 from ufaformer_worker.loop import Loop
-from ufaformer_worker.scorer import RetiredError, Scorer
+from ufaformer_worker.scorer import Scorer
 from ufaformer_worker.settings import PipelineSettings
 from ufaformer_worker.telemetry import Telemetry
 
 if TYPE_CHECKING:
     from ufaformer.detector import Detector
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 CLOSE_SECONDS = 30
 
 
 class Service:
-    """Scores each post with one bundle from start to finish.
+    """Holds the one bundle in service.
 
-    When the bundle changes, unfinished posts start again on the new one. Letting them drain would keep a bundle
-    that was rolled back reporting for as long as its backlog lasts.
+    A replaced bundle hands its backlog back, to be scored by the new one. Letting it drain would keep a bundle
+    that was rolled back reporting for as long as the backlog lasts.
     """
 
     def __init__(self, settings: PipelineSettings, loop: Loop, telemetry: Telemetry) -> None:
@@ -60,15 +57,6 @@ class Service:
         if old:
             old.retire()
             old.close(CLOSE_SECONDS)
-
-    async def run(self, work: Callable[[Scorer], Awaitable[T]]) -> T:
-        """Do the work with the bundle that is in service when it ends."""
-        while True:
-            scorer = self.current
-            with suppress(RetiredError):
-                result = await work(scorer)
-                if scorer is self.current:
-                    return result
 
     def close(self) -> None:
         """Waits for a running batch: leaving the interpreter in the middle of one would abort the process."""

@@ -1,6 +1,5 @@
 """Notice when a managed folder names another bundle."""
 
-import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -58,7 +57,6 @@ class _Follower:
                 self._switch(path)
                 self._current, self._refused = path, None
                 self._telemetry.swap("switched")
-                gc.collect()  # the old weights can be caught in cycles, and a GPU needs their memory
         except Exception as error:  # whatever is wrong with the new bundle, the old one still works
             if state != self._refused:
                 log.error("new bundle refused; the old one keeps serving", error=str(error))

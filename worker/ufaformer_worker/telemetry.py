@@ -80,14 +80,13 @@ class Telemetry:
         if not self._tracer:
             return None
         parent = propagate.extract({name: value.decode("latin-1") for name, value in _trace_headers(record)})
-        source = {
+        attributes: dict[str, str | int] = {
+            "messaging.system": "kafka",
             "messaging.destination.name": record.source.topic or "",
             "messaging.destination.partition.id": str(record.source.partition),
             "messaging.kafka.offset": record.source.offset or 0,
         }
-        return self._tracer.start_span(
-            "process post", parent, SpanKind.CONSUMER, {"messaging.system": "kafka"} | source
-        )
+        return self._tracer.start_span("process post", parent, SpanKind.CONSUMER, attributes)
 
     def finish_post(self, record: Record, report: Report, span: Span | None) -> list[tuple[str, bytes]]:
         """Count a report, and give the headers that carry its trace on."""
@@ -142,9 +141,10 @@ class Telemetry:
                 self._histograms[metric] = meter.create_histogram(
                     metric.name, description=metric.help, explicit_bucket_boundaries_advisory=metric.buckets
                 )
+            elif metric.kind == "counter":
+                meter.create_observable_counter(metric.name, [partial(self._observe, metric)], description=metric.help)
             else:
-                create = meter.create_observable_counter if metric.kind == "counter" else meter.create_observable_gauge
-                create(metric.name, [partial(self._observe, metric)], description=metric.help)
+                meter.create_observable_gauge(metric.name, [partial(self._observe, metric)], description=metric.help)
 
     def _observe(self, metric: m.Metric, _: CallbackOptions) -> list[Observation]:
         if metric is m.METRICS[0]:  # the SDK makes one collection at a time, in the order of registration
