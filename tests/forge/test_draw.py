@@ -19,11 +19,11 @@ def contents(examples):
     return [(example.image.tobytes(), example.text, example.label) for example in examples]
 
 
-def test_twins_differ_only_at_the_labelled_face(photos):
-    forge = Forge(photos, ForgeSettings())
+def test_twins_differ_only_at_the_labelled_face(posts):
+    forge = Forge(posts({"image": "0.png"}, {"image": "1.png"}), ForgeSettings())
     sizes, kinds = set(), set()
     for seed in range(80):
-        pristine, forged = forge.draw(seed % 4, default_rng(seed))
+        pristine, forged = forge.draw(seed % 2, default_rng(seed))
         assert pristine.label.fake_cls == "orig"
         assert pristine.label.boxes == ()
         ((x1, y1, x2, y2),) = np.array(forged.label.boxes, int)
@@ -140,3 +140,8 @@ def test_strangers_are_other_people_and_expressions_are_ones_own(posts, portrait
         assert AlbumDonors(album, 0).stranger(ours.face, default_rng(seed)).image.shape == theirs.image.shape
         assert AlbumDonors(album, 0).other_expression(default_rng(seed)).image.shape == ours.image.shape
     assert AlbumDonors(album, 2).other_expression(default_rng(0)) is None
+
+
+def test_a_forge_knows_whether_it_has_captions(photos, captioned):
+    assert Forge(captioned, ForgeSettings()).has_captions
+    assert not Forge(photos, ForgeSettings()).has_captions

@@ -3,11 +3,11 @@ import huggingface_hub
 import numpy as np
 import pytest
 from numpy.random import default_rng
+from PIL import Image
 
 from ufaformer.errors import UfaformerError
-from ufaformer_trainer.forge import blend, edits, scene
+from ufaformer_trainer.forge import blend, edits, rehearsal, scene
 from ufaformer_trainer.forge.faces import detect, find_detector
-from ufaformer_trainer.forge.samples import OneDonor
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def landmark_error(yunet, image, face):
 def test_every_edit_changes_the_face_and_leaves_its_input_alone(edit, portraits):
     own, other = portraits
     before = own.image.copy()
-    forged = edits.apply(edit, own, own.image, OneDonor(other), default_rng(0))
+    forged = edits.apply(edit, own, own.image, edits.OneDonor(other), default_rng(0))
     x1, y1, x2, y2 = own.face.box_within(forged)
     assert cv2.absdiff(forged, before)[y1:y2, x1:x2].mean() > 1
     assert np.array_equal(own.image, before)
@@ -32,7 +32,9 @@ def test_every_edit_changes_the_face_and_leaves_its_input_alone(edit, portraits)
 
 def test_an_edit_that_leaves_no_visible_trace_is_dropped(portraits):
     own, other = portraits
-    assert edits.apply(lambda target, rng: target.image + 1, own, own.image, OneDonor(other), default_rng(0)) is None
+    assert (
+        edits.apply(lambda target, rng: target.image + 1, own, own.image, edits.OneDonor(other), default_rng(0)) is None
+    )
 
 
 def test_healing_removes_a_difference_in_tone(portraits):
@@ -84,3 +86,26 @@ def test_an_unreachable_hub_says_what_to_do(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(UfaformerError, match="--face-detector"):
         find_detector(None)
+
+
+def test_rehearsal_edits_the_middle_of_a_photo_without_a_detector(portraits):
+    image, donor = (Image.fromarray(portrait.image) for portrait in portraits)
+    for seed in range(20):
+        change = cv2.absdiff(np.asarray(rehearsal.composite(image, donor, default_rng(seed))), np.asarray(image))
+        assert change[64:192, 64:192].any()
+        assert not change[:, :16].any()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (40, 40), (900, 40), (40, 900)])
+def test_rehearsal_takes_photos_of_any_shape(portraits, size):
+    image = Image.fromarray(portraits[0].image).resize(size)
+    assert all(rehearsal.composite(image, image, default_rng(seed)).size == size for seed in range(20))
+
+
+def test_a_patch_in_a_greyscale_photo_loses_its_colour(portraits):
+    own = portraits[0]
+    patch = own.image.astype(np.float32)
+    sepia = patch.mean(-1, keepdims=True) + np.float32([8, 0, -8])
+    mask = blend.outline(patch, own.face, edits.WHOLE, 0.4, default_rng(0))
+    matched = blend.match_colour(patch, sepia, mask)[mask > 0]
+    assert np.abs(matched[:, 0] - matched[:, 2] - 16).max() < 2

@@ -56,8 +56,8 @@ class AlbumDonors:
     def stranger(self, face: Face, rng: Generator, *, crisp: bool = False) -> Portrait | None:
         poses = (face.pose, face.pose[MIRRORED] * [-1, 1])
         auditions = [
-            (float(np.linalg.norm(donor.pose - pose)) - crisp * 0.6 * donor.crispness, index, mirror)
-            for index in self._strangers(AUDITIONS if crisp else AUDITIONS // 2, rng)
+            (float(np.linalg.norm(donor.pose - pose)) - (0.6 if crisp else 0.2) * donor.crispness, index, mirror)
+            for index in self._strangers(AUDITIONS, rng)
             for donor in self.album.faces(index)[:1]
             for mirror, pose in enumerate(poses)
         ]

@@ -66,12 +66,11 @@ def push(image: Array, points: Array, moves: Array, radius: float) -> Array:
 def match_colour(patch: Array, image: Array, mask: Array, contrast: float = 1.0) -> Array:
     """Gives the patch the image's mean colour under the mask, and this share of the way to its contrast."""
     inside = (mask > 0.5).astype(np.uint8)
+    patch, image = (cv2.cvtColor(each, cv2.COLOR_RGB2YCrCb) for each in (patch, image))
     (mean, spread), (wanted, wanted_spread) = (cv2.meanStdDev(each, mask=inside) for each in (patch, image))
-    gain = np.clip((wanted_spread + 1) / (spread + 1), 0.3, 2.5) ** contrast
-    matched = cv2.transform(patch, np.c_[np.diag(gain[:, 0]), wanted - gain * mean])
-    if np.ptp(wanted) < 4:  # a coloured patch in a greyscale photo would be too easy
-        return cv2.cvtColor(cv2.cvtColor(matched, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return matched
+    gain = np.minimum((wanted_spread + 0.1) / (spread + 0.1), 2)
+    gain[0] **= contrast  # colour always matches in full: a coloured patch in a greyscale photo would teach nothing
+    return cv2.cvtColor(cv2.transform(patch, np.c_[np.diag(gain[:, 0]), wanted - gain * mean]), cv2.COLOR_YCrCb2RGB)
 
 
 def heal(patch: Array, image: Array, mask: Array) -> Array:

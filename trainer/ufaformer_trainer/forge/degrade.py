@@ -35,8 +35,8 @@ def grain(image: Array, strength: float, rng: Generator) -> Array:
     """Zero-mean noise, fine or coarse, grey or coloured."""
     height, width = image.shape[:2]
     coarseness, channels = rng.uniform(1, 2), int(rng.choice([1, 1, 3]))
-    noise = rng.standard_normal((int(height / coarseness) + 1, int(width / coarseness) + 1, channels), np.float32)
-    noise = cv2.resize(noise * np.float32(strength), (width, height), interpolation=cv2.INTER_CUBIC)
+    seeds = rng.standard_normal((int(height / coarseness) + 1, int(width / coarseness) + 1, channels), np.float32)
+    noise = cv2.resize(seeds * np.float32(strength), (width, height), interpolation=cv2.INTER_CUBIC)
     return noise if channels == 3 else cv2.cvtColor(noise, cv2.COLOR_GRAY2RGB)
 
 
@@ -61,8 +61,8 @@ def publish(image: Array, rng: Generator, *, keep_colours: bool) -> Array:
     focus = rng.random()
     if focus < 0.12:
         image = resample(image, rng.uniform(1.2, 2.2))
-    elif focus < 0.35:
-        image = sharpen(image, rng.uniform(0.7, 1.5), rng.uniform(0.3, 1.2))
+    elif focus < 0.42:  # or crisp pristine photos would look generated
+        image = sharpen(image, rng.uniform(0.7, 1.5), rng.uniform(0.3, 1.5))
     if rng.random() < 0.12:
         image = to_bytes(image + grain(image, rng.uniform(1, 5), rng))
     return jpeg(image, int(rng.integers(55, 96))) if rng.random() < 0.85 else image

@@ -14,6 +14,7 @@ from ufaformer_trainer.forge.blend import EYES, MOUTH, NOSE
 from ufaformer_trainer.forge.faces import Array, Face, Portrait
 
 WHOLE = EYES + NOSE + MOUTH
+PARTS: tuple[tuple[int, ...], ...] = (EYES[:1], EYES[1:], NOSE, MOUTH)
 MIN_CHANGE = 3.0  # mean grey levels over the face's most changed tenth; anything fainter would be label noise
 
 
@@ -50,13 +51,13 @@ def swap(target: Target, rng: Generator) -> Array | None:
 def composite(target: Target, rng: Generator) -> Array | None:
     """Eyes, nose or mouth from strangers, placed by hand: a little off in size, angle and tone."""
     image, face = target.image, target.face
-    parts = [part for part in ((0,), (1,), NOSE, MOUTH) if rng.random() < 0.55] or [EYES]
+    parts = [part for part in PARTS if rng.random() < 0.55] or [EYES]
     if rng.random() < 0.5:
         parts = [sum(parts, ())]
     layer = None
     for part in parts:
         if layer is None or rng.random() < 0.3:
-            if (donor := target.donors.stranger(face, rng, crisp=rng.random() < 0.5)) is None:
+            if (donor := target.donors.stranger(face, rng, crisp=rng.random() < 0.3)) is None:
                 return None
             layer = blend.align(donor, image, face)
         shift = rng.normal(0, 0.025 * face.unit, 2)
@@ -64,7 +65,7 @@ def composite(target: Target, rng: Generator) -> Array | None:
         mask = blend.outline(
             image, face, part, rng.uniform(0.3, 0.45) if len(part) == 1 else rng.uniform(0.24, 0.38), rng
         )
-        patch = blend.match_colour(patch, image, mask, rng.uniform(0.3, 1))
+        patch = blend.match_colour(patch, image, mask, rng.uniform(0.5, 1))
         patch = blend.heal(patch, image, mask) if rng.random() < 0.5 else _tint(patch, 0.025, rng)
         image = blend.paste(patch, image, mask, face.unit * rng.uniform(0.01, 0.07))
     return image
@@ -89,8 +90,8 @@ def synthesise(target: Target, rng: Generator) -> Array | None:
     if (donor := target.donors.stranger(face, rng, crisp=True)) is None:
         return None
     mask = blend.outline(image, face, WHOLE, rng.uniform(0.35, 0.55), rng)
-    patch = blend.match_colour(blend.align(donor, image, face), image, mask, rng.uniform(0.2, 0.8))
-    patch = blend.relight(_render(patch, face, rng), image, face.unit * rng.uniform(0.15, 0.5))
+    patch = blend.match_colour(blend.align(donor, image, face), image, mask, rng.uniform(0.35, 1))
+    patch = blend.relight(_render(patch, face, rng), image, face.unit * rng.uniform(0.1, 0.45))
     return blend.paste(blend.heal(patch, image, mask), image, mask, face.unit * rng.uniform(0.04, 0.1))
 
 
@@ -130,16 +131,29 @@ def change_expression(target: Target, rng: Generator) -> Array:
     return blend.paste(patch, image, mask, 0.06 * face.unit)
 
 
+@dataclass(frozen=True)
+class OneDonor:
+    """The same stranger for every edit."""
+
+    donor: Portrait
+
+    def stranger(self, face: Face, rng: Generator, *, crisp: bool = False) -> Portrait:
+        return self.donor
+
+    def other_expression(self, rng: Generator) -> None:
+        return None
+
+
 Edit = Callable[[Target, Generator], Array | None]
 
 EDITS: dict[Edit, tuple[Kind, float]] = {
-    composite: ("face_swap", 0.33),
-    synthesise: ("face_swap", 0.26),
-    restore: ("face_swap", 0.1),
-    swap: ("face_swap", 0.1),
-    self_blend: ("face_swap", 0.07),
+    composite: ("face_swap", 0.36),
+    synthesise: ("face_swap", 0.33),
+    restore: ("face_swap", 0.04),
+    swap: ("face_swap", 0.09),
+    self_blend: ("face_swap", 0.06),
     decode: ("face_swap", 0.04),
-    change_expression: ("face_attribute", 0.1),
+    change_expression: ("face_attribute", 0.08),
 }
 """Each edit's label, and its share of the forged faces."""
 
@@ -176,7 +190,7 @@ def _render(patch: Array, face: Face, rng: Generator) -> Array:
     """A generator's finish: no sensor noise or JPEG blocks, but hard edges and pores of its own."""
     if rng.random() < 0.4:
         patch = _smooth_skin(patch, rng)
-    patch = degrade.sharpen(patch, max(0.7, face.unit * rng.uniform(0.012, 0.03)), rng.uniform(0.2, 1.3))
+    patch = degrade.sharpen(patch, max(0.7, face.unit * rng.uniform(0.012, 0.025)), rng.uniform(0, 0.8))
     if rng.random() < 0.6:
-        patch = patch + degrade.grain(patch, rng.uniform(1, 3.5), rng)
+        patch = patch + degrade.grain(patch, rng.uniform(0.5, 2.8), rng)
     return patch

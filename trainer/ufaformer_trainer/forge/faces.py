@@ -121,9 +121,10 @@ def _crispness(crop: Array) -> float:
     """How much fine detail and colour a face has: near 0 when blurred, dark or grey, 1 for a studio portrait."""
     middle = cv2.resize(crop, (128, 160), interpolation=cv2.INTER_LINEAR)[45:140, 28:100].astype(np.float32)
     grey = cv2.cvtColor(middle, cv2.COLOR_RGB2GRAY)
-    detail = np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.0)).mean() / (np.sqrt(grey.std()) + 1)
+    # The median, because a mean would favour spectacles and moustaches, and so make them a sign of forgery.
+    detail = np.median(np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.0))) / (np.sqrt(grey.std()) + 1)
     colour = np.abs(middle[..., 0] - middle[..., 2]).mean()
-    return float(min(detail / 0.4, 1) * min(colour / 20, 1))
+    return float(min(detail / 0.25, 1) * min(colour / 20, 1))
 
 
 @cache

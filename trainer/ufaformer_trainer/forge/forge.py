@@ -49,6 +49,10 @@ class Forge:
     def __len__(self) -> int:
         return len(self._sources)
 
+    @property
+    def has_captions(self) -> bool:
+        return any(source.captions for source in self._sources)
+
     def draw(self, index: int, rng: Generator) -> list[Example]:
         """One source as a pristine example, then its forgeries. Empty only for a damaged photo with no caption."""
         source = self._sources[index]

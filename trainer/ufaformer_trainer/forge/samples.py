@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from numpy.random import Generator
 from PIL import Image
 
 from ufaformer.errors import UfaformerError
@@ -68,23 +67,12 @@ SITTERS = (
 )
 
 
-@dataclass(frozen=True)
-class OneDonor:
-    donor: Portrait
-
-    def stranger(self, face: Face, rng: Generator, *, crisp: bool = False) -> Portrait:
-        return self.donor
-
-    def other_expression(self, rng: Generator) -> None:
-        return None
-
-
 def write_samples(folder: Path) -> Path:
     """Writes eight labelled posts: each sitter pristine, with a forged face, with a forged caption, and with both."""
     portraits = [sitter.portrait() for sitter in SITTERS]
     draws = []
     for sitter, own, other in zip(SITTERS, portraits, reversed(portraits), strict=True):
-        forged = edits.apply(edits.swap, own, own.image, OneDonor(other), np.random.default_rng(SEED))
+        forged = edits.apply(edits.swap, own, own.image, edits.OneDonor(other), np.random.default_rng(SEED))
         assert forged is not None
         shots = (
             Shot(Image.fromarray(own.image)),

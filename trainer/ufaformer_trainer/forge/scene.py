@@ -8,7 +8,7 @@ from ufaformer_trainer.forge.blend import paste
 from ufaformer_trainer.forge.faces import Array, Face, Portrait
 
 SIDE = 256
-MAX_ZOOM = 2.2  # beyond this a face has too little detail to hold an edit
+MAX_ZOOM = 1.8  # beyond this a face has too little detail to hold an edit
 MARGIN = 0.12  # how far a tight crop is extended by mirroring, before its second pair of eyes would show
 
 
@@ -27,7 +27,7 @@ def single(photo: Portrait, backdrop: Array, rng: Generator) -> Portrait:
     """One face: mostly a portrait, sometimes small and anywhere, in a frame that is sometimes not square."""
     aspect = np.exp(rng.uniform(-0.3, 0.45)) if rng.random() < 0.2 else 1.0
     size = (round(SIDE * max(aspect, 1)), round(SIDE / min(aspect, 1)))
-    height = rng.uniform(0.22, 0.45) if rng.random() < 0.12 else rng.uniform(0.45, 0.9)
+    height = rng.uniform(0.22, 0.4) if rng.random() < 0.1 else rng.uniform(0.4, 0.87)
     return _frame(photo, backdrop, size, height * SIDE, rng)
 
 
