@@ -1,6 +1,7 @@
 """Whether a caption is in a language that a bundle was trained for."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import regex
@@ -66,7 +67,7 @@ class Languages:
 
 
 def _primary(tag: str) -> str:
-    code = re.split("[-_]", tag.strip().lower(), maxsplit=1)[0]
+    code = re.split(r"[\W_]", unicodedata.normalize("NFKC", tag).strip().lower(), maxsplit=1)[0]
     return _ALIASES.get(code, code)
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import regex
 from tokenizers import Tokenizer
@@ -112,7 +113,8 @@ class CaptionReader:
             chunks.append(_Chunk(match.end(), Span(start, end, index) if word else None, []))
             parts += [text[match.start() : start], text[start:end], text[end : match.end()]]
         encoding = self._tokenizer.encode(list(map(_plain, parts)), is_pretokenized=True, add_special_tokens=False)
-        for token, part in zip(encoding.ids, encoding.word_ids, strict=True):
+        origins = cast(list[int], encoding.word_ids)  # only special tokens have None
+        for token, part in zip(encoding.ids, origins, strict=True):
             chunks[part // 3].tokens.append((token, part % 3 == 1))
         return chunks
 

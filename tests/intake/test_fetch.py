@@ -247,6 +247,36 @@ def test_a_slow_host_does_not_stall_the_rest(host, other):
     assert len(other.requests) == 4
 
 
+def test_a_host_that_stalls_in_large_images_leaves_room_for_those_of_others(host, other):
+    large = bytes(3 << 20)
+    stalling = other.add(reply(large, content_length=len(large) + 1))
+
+    async def scenario(get):
+        stuck = [asyncio.create_task(get(stalling)) for _ in range(20)]
+        await asyncio.sleep(1)
+        photo = await get(host.add(reply(large)))
+        for task in stuck:
+            task.cancel()
+        return photo
+
+    assert run(scenario, fetch_timeout=600) == large
+
+
+def test_cancelled_fetches_give_their_connections_back(host):
+    url = host.add(reply(b"photo", delay=0.002))
+
+    async def scenario(get):
+        for turns in range(150):  # of the event loop, so that every step of a fetch is interrupted
+            task = asyncio.create_task(get(url))
+            for _ in range(turns % 50):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+        return await get(url)
+
+    assert run(scenario, fetch_concurrency=1, fetch_timeout=6) == b"photo"
+
+
 def test_time_in_the_queue_for_a_healthy_host_does_not_count(host, tmp_path):
     urls = [host.add(reply(b"photo", delay=0.1))] * 25
     assert fetch_all(urls, tmp_path, fetch_per_host=1, fetch_timeout=2) == [b"photo"] * 25

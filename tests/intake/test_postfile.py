@@ -79,6 +79,7 @@ def test_a_file_without_posts_gives_no_rows(read, content):
         ("a.json", '[{"id": 1}, {"id": 2}', [(1, 1), (1, 2), (1, "invalid_json")]),
         ("a.json", '[{"id": 1}, {"id": 2, "te', [(1, 1), (1, "invalid_json")]),
         ("a.csv", 'id,text\n1,"open\n2,b\n3,"c"\n', [(2, "invalid_post"), (3, "2"), (4, "3")]),
+        ("a.csv", "id,text,image\n1;a;b\n2,b\0\n", [(2, "invalid_post"), (3, "2")]),
         ("a.csv", 'id,text\n1,"open\n2,b', [(2, "invalid_post"), (3, "2")]),
         (
             "a.csv",

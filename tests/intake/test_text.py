@@ -96,7 +96,10 @@ def test_padding_cannot_make_a_caption_read_as_empty():
 @pytest.mark.parametrize(
     ("text", "tag", "supported"),
     [
-        *(("the mayor", tag, True) for tag in (None, "", "en", "en-US", "EN_gb", "eng", "und", "ja,en")),
+        *(
+            ("the mayor", tag, True)
+            for tag in (None, "", "en", "en-US", "EN_gb", "eng", " en. ", "ｅｎ", "und", "ja,en")
+        ),
         ("the mayor of Москва lost", None, True),
         ("𝐭𝐡𝐞 𝐦𝐚𝐲𝐨𝐫", None, True),
         ("der Bürgermeister", "de", False),

@@ -54,7 +54,7 @@ def _take_header(source: Source, path: Path) -> tuple[str, list[str]]:
     known = max(candidates, key=lambda candidate: len(_KNOWN.intersection(candidate[2])))
     wide = (found for found in candidates if sum(map(bool, found[2])) > 1)
     header = known if _KNOWN.intersection(known[2]) else next(wide, None)
-    if header is None or "\0" in source.peek():
+    if header is None or "\0" in "".join(header[2]):
         raise UfaformerError(f"{path} is not JSON, JSON Lines, or UTF-8 CSV with a header such as id,text,image")
     number, delimiter, names = header
     if repeated := sorted(name for name in _KNOWN if names.count(name) > 1):
@@ -91,6 +91,9 @@ def _take_cells(source: Source, delimiter: str) -> list[str] | None:
 
 
 def _record(names: list[str], cells: list[str]) -> dict[str, Any]:
+    # Spreadsheets may leave off a row's last cells if they are empty, so a short row is not an error in itself.
+    if len(cells) == 1 < len(names):
+        raise InputError("invalid_post", "the row lacks the separator that the header uses")
     if any(map(str.strip, cells[len(names) :])):
         message = f"the row has {len(cells)} cells but the header has {len(names)}: quote cells that hold the separator"
         raise InputError("invalid_post", message)

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -41,6 +41,7 @@ _SECONDS_BETWEEN_WARNINGS = 30
 class _Host:
     name: str
     slots: asyncio.Semaphore
+    large: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LARGE_AT_ONCE // 2))
     failures_in_a_row: int = 0
 
 
@@ -138,14 +139,14 @@ class Fetcher:
         if left <= 0 and host.failures_in_a_row >= MIN_FAILURES:
             raise UnavailableError("the host is not answering")  # empties the queue for a hung host quickly
         try:
-            data = await self._collect(download, max(left, self._patience))
+            data = await self._collect(host, download, max(left, self._patience))
         except UnavailableError:
             host.failures_in_a_row += 1
             raise
         host.failures_in_a_row = 0
         return data
 
-    async def _collect(self, download: Download, seconds: float) -> bytes:
+    async def _collect(self, host: _Host, download: Download, seconds: float) -> bytes:
         parts, size = [], 0
         try:
             async with AsyncExitStack() as held, asyncio.timeout(seconds) as clock, aclosing(download()) as chunks:
@@ -153,6 +154,7 @@ class Fetcher:
                     check_image_bytes(size + len(chunk))
                     if size <= _LARGE_BYTES < size + len(chunk):
                         clock.reschedule(None)
+                        await held.enter_async_context(host.large)
                         await held.enter_async_context(self._large)
                         clock.reschedule(asyncio.get_running_loop().time() + seconds)
                     parts.append(chunk)
