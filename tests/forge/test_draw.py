@@ -145,3 +145,8 @@ def test_strangers_are_other_people_and_expressions_are_ones_own(posts, portrait
 def test_a_forge_knows_whether_it_has_captions(photos, captioned):
     assert Forge(captioned, ForgeSettings()).has_captions
     assert not Forge(photos, ForgeSettings()).has_captions
+
+
+def test_a_spreadsheet_may_capitalise_its_columns(photos):
+    (photos / "people.csv").write_text("Image;Person\r\n0.png;Ann\r\n1.png;Ann\r\n", encoding="utf-8-sig")
+    assert [source.group for source in read_sources(photos / "people.csv")] == ["Ann", "Ann"]

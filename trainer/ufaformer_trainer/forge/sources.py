@@ -84,7 +84,8 @@ def _row_sources(data: dict[str, object], where: str, base: Path) -> list[Source
     label = parse(Label, data)
     if label.verdict or label.fake_image_box or label.fake_text_pos:
         return []
-    post, extras = parse(Post, {**data, "id": where}), parse(Extras, data)  # a list of photos needs no ids
+    post = parse(Post, {**data, "id": where})  # a list of photos needs no ids
+    extras = parse(Extras, {key.lower(): value for key, value in data.items()})  # a spreadsheet says "Person"
     captions = tuple(text for text in (post.text, *(extras.captions or ())) if text and text.strip())
     english = (post.language or "en").lower().replace("_", "-").split("-")[0] in {"en", "eng"}
     if not post.image_refs:
