@@ -141,7 +141,7 @@ class Pump:
             self._telemetry.abandoned()
             return
         if job is self._alone:
-            self._share.watch(job.ticket).acquit()
+            self._share.acquit(job.ticket)
         self._outbox.deliver(job.record, outcome, partial(self._delivered, job))
 
     def _delivered(self, job: _Job, reported: bool) -> None:

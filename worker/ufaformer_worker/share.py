@@ -59,6 +59,11 @@ class Share:
             self.watch(ticket).on_trial = False
         return saved
 
+    def acquit(self, ticket: Ticket) -> None:
+        """Committed before any other work starts, so that a later death is not put down to this record."""
+        self.watch(ticket).acquit()
+        self._announced = self.save()
+
     def convict(self, ticket: Ticket) -> None:
         """The culprit is found, which clears the other partitions. Its own may hold more like it."""
         log.error("dead-lettering a record that kills workers", partition=ticket.partition, offset=ticket.offset)

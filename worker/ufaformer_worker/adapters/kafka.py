@@ -319,17 +319,31 @@ class Member(_Consumer):
         return False
 
 
+class Admin(_Client):
+    """For the demo and the drill. The worker itself never changes a topic."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(KafkaAdminClient, settings, {})
+
+    def create_topics(self, partitions: Mapping[str, int]) -> None:
+        with self._doing("create topics"):
+            topics = {topic: {"num_partitions": count} for topic, count in partitions.items()}
+            self._client.create_topics(topics, wait_for_metadata=True)
+
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        with self._doing(f"add partitions to topic {topic}"):
+            self._client.create_partitions({topic: partitions})
+
+    def delete_topics(self, *topics: str) -> None:
+        with self._doing("delete topics"):
+            self._client.delete_topics(list(topics))
+
+
 def require_topics(settings: KafkaSettings, first: str, *others: str) -> None:
     """Raise one clear error if the cluster or a topic is missing."""
     with Reader(settings, first) as reader:
         for topic in (first, *others):
             reader.partitions(topic)
-
-
-def create_topics(settings: KafkaSettings, partitions: Mapping[str, int]) -> None:
-    """For the demo's single broker. The worker never creates a topic."""
-    with _Client(KafkaAdminClient, settings, {}) as admin, admin._doing("create topics"):
-        admin._client.create_topics({t: {"num_partitions": n, "replication_factor": 1} for t, n in partitions.items()})
 
 
 class _Token(AbstractTokenProvider):  # type: ignore[misc]

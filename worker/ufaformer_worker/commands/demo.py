@@ -14,7 +14,7 @@ from ufaformer.config import PREFIX
 from ufaformer.errors import UfaformerError
 from ufaformer.postfile import read_rows
 from ufaformer_schemas import Report
-from ufaformer_worker.adapters.kafka import Reader, create_topics
+from ufaformer_worker.adapters.kafka import Admin, Reader
 from ufaformer_worker.commands.publish import publish
 from ufaformer_worker.kafka_settings import DEAD_LETTER_TOPIC, OUTPUT_TOPIC, KafkaSettings
 from ufaformer_worker.local import local_broker, local_redis
@@ -37,7 +37,8 @@ def demo(*, model: str = "starter") -> None:
         with local_broker(folder) as broker, local_redis(folder) as redis:
             print(f"Started a Kafka broker on {broker.address} and Redis on {redis.address}.", flush=True)
             kafka = KafkaSettings(bootstrap_servers=broker.address)
-            create_topics(kafka, {POSTS: 1, OUTPUT_TOPIC: 1, DEAD_LETTER_TOPIC: 1})
+            with Admin(kafka) as admin:
+                admin.create_topics({POSTS: 1, OUTPUT_TOPIC: 1, DEAD_LETTER_TOPIC: 1})
             command = ["run", "--model", model, "--bootstrap-servers", broker.address, "--input-topic", POSTS]
             command += ["--redis-url", f"redis://{redis.address}"]
             print("Starting the worker: ufaformer", *command, flush=True)

@@ -73,6 +73,8 @@ def _serve(
 ) -> None:
     from ufaformer_worker.health import monitor
 
+    if stopping():
+        return
     with (
         monitor(monitoring, address) as health,
         Pipeline(settings, cache, follow=True, telemetry=health.telemetry) as pipeline,
