@@ -121,7 +121,8 @@ class Curve:
         return bool(self.positives[-1] and self.negatives[-1])
 
     def auc(self) -> float | None:
-        return float(np.trapezoid(self.recall, self.false_positive_rate)) if self.two_sided else None
+        pairs = self.positives[-1] * self.negatives[-1]
+        return _ratio(np.trapezoid(self.positives, self.negatives), pairs)
 
     def eer(self) -> float | None:
         if not self.two_sided:
