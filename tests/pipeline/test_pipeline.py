@@ -156,7 +156,20 @@ def test_a_transform_changes_what_is_scored(detector):
     assert report.score == pytest.approx(detector.detect(jpeg(9), post(0)["text"]).score, abs=1e-4)
 
 
-@pytest.mark.parametrize(("limit", "value", "most"), [("MAP_RECORDS", 40, 40), ("MAP_BYTES", 20_000, 15)])
+def test_one_slow_post_does_not_stall_those_behind_it(spy):
+    def source():
+        yield record(0)
+        yield from (record(number, value=b"{}") for number in range(1, 2 * pipeline_module.MAP_IN_WORK))
+        spy.gate.set()
+
+    spy.gate.clear()
+    with pipeline_of(spy) as pipeline:
+        assert reports(pipeline, source())[0].status == "scored"
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "most"), [("MAP_IN_WORK", 40, 42), ("MAP_HELD", 20, 20), ("MAP_BYTES", 20_000, 15)]
+)
 def test_an_endless_source_is_read_only_a_bounded_way_ahead(spy, monkeypatch, limit, value, most):
     monkeypatch.setattr(pipeline_module, limit, value)
     spy.gate.clear()

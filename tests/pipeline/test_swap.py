@@ -10,7 +10,7 @@ from tests.support.photos import jpeg
 from tests.support.pipelines import Spy, inline, record, reports
 from tests.support.servers import PATIENCE, wait_until
 from ufaformer import Detector, releases
-from ufaformer.bundle import WEIGHTS, Bundle
+from ufaformer.bundle import WEIGHTS, Bundle, Calibration
 from ufaformer_worker import rollout, swap
 from ufaformer_worker.pipeline import Pipeline
 from ufaformer_worker.settings import PipelineSettings
@@ -78,6 +78,22 @@ def test_a_backlog_moves_to_the_new_bundle(managed, new):
         assert {future.result(PATIENCE).report.model for future in futures} == {new.id}
         old.gate.set()
     assert len(old.batches) == 1
+
+
+def test_new_thresholds_on_the_same_weights_reach_posts_that_share_work(managed, detector, tmp_path):
+    versions = [
+        detector.bundle.copy_to(tmp_path / str(n), note="", calibration=Calibration(threshold=n / 10))
+        for n in (1, 2, 3)
+    ]
+    thresholds = {bundle.id: bundle.manifest.calibration.threshold for bundle in (detector.bundle, *versions)}
+    photos = [inline(jpeg(number)) for number in range(20)]
+    with serve(managed) as pipeline:
+        outcomes = pipeline.map(record(0, id=number, image=photos[number % 20]) for number in count())
+        for bundle in versions:
+            rollout.promote(bundle, managed)
+            while (report := next(outcomes).report).model != bundle.id:
+                assert (report.status, report.threshold) == ("scored", thresholds[report.model])
+            assert report.threshold == thresholds[bundle.id]
 
 
 def test_the_old_weights_are_freed(managed, new):

@@ -1,6 +1,7 @@
 """The one pipeline behind run, scan, replay and evaluate: record → post → finding → report."""
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +25,8 @@ from ufaformer_worker.telemetry import Span, Telemetry
 if TYPE_CHECKING:
     from ufaformer.detector import Detector
 
-MAP_RECORDS, MAP_BYTES = 256, 128 << 20
+# Far more records may be held than are in work, so that one slow download does not stall those behind it.
+MAP_IN_WORK, MAP_HELD, MAP_BYTES = 256, 8192, 128 << 20
 
 
 class Pipeline:
@@ -104,12 +106,15 @@ class Pipeline:
     def map(self, records: Iterable[Record]) -> Iterator[Outcome]:
         """Outcomes in input order, with a bounded number and size of records in flight."""
         pending: deque[tuple[Future[Outcome], int]] = deque()
-        most, held = max(MAP_RECORDS, 8 * self.batch_size), 0
+        in_work, held = threading.Semaphore(max(MAP_IN_WORK, 8 * self.batch_size)), 0
         try:
             for record in records:
-                pending.append((self.submit(record), size := record.size))
+                in_work.acquire()
+                future = self.submit(record)
+                future.add_done_callback(lambda _: in_work.release())
+                pending.append((future, size := record.size))
                 held += size
-                while pending and (len(pending) >= most or held > MAP_BYTES or pending[0][0].done()):
+                while pending and (len(pending) >= MAP_HELD or held > MAP_BYTES or pending[0][0].done()):
                     yield pending[0][0].result()
                     held -= pending.popleft()[1]
         except UfaformerError:
