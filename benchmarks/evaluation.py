@@ -19,9 +19,10 @@ import cyclopts
 import numpy as np
 from PIL import Image
 
+from tests.support.servers import create_topic, produce
 from ufaformer.metrics import TALLY, Scoresheet
 from ufaformer_worker.evaluation.intervals import intervals
-from ufaformer_worker.local import local_kafka
+from ufaformer_worker.local import local_broker
 
 START_UP_POSTS = 10
 
@@ -33,9 +34,8 @@ def main(model: str = "starter", posts: int = 500, bootstrap_posts: int = 100_00
         posts: The smaller run. The larger has ten times as many.
         bootstrap_posts: The larger size at which the intervals are timed alone.
     """
-    with tempfile.TemporaryDirectory() as name, local_kafka(Path(name)) as bootstrap:
-        from tests.support.servers import create_topic, produce
-
+    with tempfile.TemporaryDirectory() as name, local_broker(Path(name)) as broker:
+        bootstrap = broker.address
         topic, image_bytes = create_topic(bootstrap), len(json.dumps(next(_posts(1))))
         produce(bootstrap, topic, _posts(10 * posts))
         print(f"{'':10}{'posts':>8}{'images, MB':>12}{'seconds':>9}{'peak, MB':>10}")

@@ -122,7 +122,7 @@ class Curve:
 
     def auc(self) -> float | None:
         pairs = self.positives[-1] * self.negatives[-1]
-        return _ratio(np.trapezoid(self.positives, self.negatives), pairs)
+        return _ratio(float(np.trapezoid(self.positives, self.negatives)), pairs)
 
     def eer(self) -> float | None:
         if not self.two_sided:

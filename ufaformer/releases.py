@@ -110,10 +110,11 @@ def bucket(location: str) -> "S3Store":
     """The store behind an s3:// location, set up by the usual AWS_* variables."""
     from obstore.store import S3Store
 
+    # Giving any client option makes obstore ignore this variable.
+    plain_http = os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("1", "true", "on", "yes")
     return S3Store.from_url(
         location.rstrip("/"),
-        # Giving any client option makes obstore ignore the variable for this one.
-        client_options={"timeout": timedelta(minutes=10), "allow_http": os.environ.get("AWS_ALLOW_HTTP", "false")},
+        client_options={"timeout": timedelta(minutes=10), "allow_http": plain_http},
         retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
     )
 

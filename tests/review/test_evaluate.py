@@ -84,7 +84,12 @@ def test_a_topic_is_joined_with_a_reviewers_spreadsheet(evaluate, labelled, boot
     produce(bootstrap, topic, [post(row["id"], id=row["id"]) for row in labelled])
     rows = [f"{row['id']};{'YES' if row['manipulated'] else 'no'}" for row in labelled[:50]]
     sheet = tmp_path / "labels.csv"
-    sheet.write_text("\r\n".join(["ID;Manipulated", *rows, rows[0], "999;yes", "55;perhaps", "56;"]), "utf-8-sig")
+    sheet.write_text(
+        "\r\n".join(
+            ["Post ID;Manipulated", *rows[1:], rows[1], rows[0].replace(";", ".0;"), "999;yes", "55;perhaps", "56;"]
+        ),
+        "utf-8-sig",
+    )
     result = evaluate("--bootstrap-servers", bootstrap, "--topic", topic, "--labels", sheet)
     assert result["auc"] == 1
     counts = {"posts": 60, "evaluated": 50, "unlabelled": 10, "unmatched_labels": 1, "invalid_label_rows": 1}

@@ -17,6 +17,8 @@ from ufaformer_worker.pipeline import Pipeline
 from ufaformer_worker.ranges import RangeSettings
 from ufaformer_worker.settings import PipelineSettings
 
+_AT_THE_OLD_THRESHOLD = ("recall", "false_positive_rate", "precision", "alert_rate", "balanced_accuracy")
+
 
 def _fraction(_: object, tokens: Sequence[Token]) -> float:
     text = tokens[0].value.strip()
@@ -79,7 +81,9 @@ def calibrate(
     note = " ".join(point.sentences(posts_per_day))
     changes = {"threshold": point.threshold, "calibrated": True, "note": note}
     calibration = bundle.manifest.calibration.model_copy(update=changes | {"histogram": histogram(run.rows["score"])})
-    made = bundle.copy_to(output, note=f"## Calibration\n\n{note}", calibration=calibration)
+    metrics = {name: value for name, value in bundle.manifest.metrics.items() if name not in _AT_THE_OLD_THRESHOLD}
+    section = f"## A new threshold\n\nThis replaces what is said above of the threshold. {note}"
+    made = bundle.copy_to(output, note=section, calibration=calibration, metrics=metrics)
 
     if json:
         details = {"model": made.id.model_dump(), "counts": run.counts, "reasons": run.reasons}

@@ -57,6 +57,8 @@ def evaluate(
     """
     if unknown := set(gate or ()) - measure([]).keys():
         raise UfaformerError(f"--gate: no figure is named {min(unknown)}; there are {', '.join(measure([]))}")
+    if gate and not baseline:
+        raise UfaformerError("--gate needs --baseline")
     if baseline:
         Bundle.open(baseline)  # before the first pass, which may take long
     posts, known = open_posts(file, kafka, span), LabelsFile(labels) if labels else Labels()
@@ -67,6 +69,8 @@ def evaluate(
         found = {fate: run.counts[fate] for fate in ("posts", *FATES, "unmatched_labels") if run.counts[fate]}
         listed = ", ".join(f"{name} {count}" for name, count in (found | run.reasons).items())
         raise UfaformerError(f"no post has both a label and a score ({listed or 'there are no posts'})")
+    if left_out := {fate: run.counts[fate] for fate in (*FATES[1:], "unmatched_labels") if run.counts[fate]}:
+        log.warning("left out of the figures", **left_out)
     summary = summarise(run)
     for name, transform in PERTURBATIONS.items() if perturb else ():
         with Pipeline(settings, detector=detector, transform=transform) as pipeline:

@@ -1,5 +1,6 @@
 """Find the label of each post: in its own record, or in a file of labels joined by id."""
 
+import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 import structlog
-from pydantic import BaseModel, StrictInt, StrictStr
+from pydantic import AliasChoices, BaseModel, Field, StrictInt, StrictStr
 
 from ufaformer.errors import InputError, UfaformerError
 from ufaformer.postfile import load_json, parse, read_rows
@@ -32,7 +33,7 @@ class Match:
 class Row(BaseModel):
     """What a row of a labels file says about its post."""
 
-    id: StrictStr | StrictInt
+    id: StrictStr | StrictInt = Field(validation_alias=AliasChoices("post_id", "id"))
     text: str | None = None
 
 
@@ -78,7 +79,7 @@ class LabelsFile(Labels):
                 self._warn(error, file=str(path), line=row.line)
                 continue
             if label.verdict is not None:
-                versions = self._entries[str(about.id).strip()].setdefault(_digest(about.text), {})
+                versions = self._entries[_key(about.id)].setdefault(_digest(about.text), {})
                 if versions.setdefault(label.model_dump_json(), len(self._labels)) == len(self._labels):
                     self._labels.append(label)
         self.size = len(self._labels)
@@ -86,7 +87,7 @@ class LabelsFile(Labels):
             raise UfaformerError(f"{path} has no usable label: each row needs `id`, and `manipulated` or `fake_cls`")
 
     def find(self, record: Record, post: Post) -> Match | Problem:
-        captions = self._entries.get(str(post.id).strip())
+        captions = self._entries.get(_key(post.id))
         if not captions:
             return "unlabelled"
         same_text = _digest(post.text) in captions
@@ -102,6 +103,11 @@ class LabelsFile(Labels):
 
 def _own_label(record: Record) -> Label:
     return parse(Label, load_json(record.value) if isinstance(record.value, bytes) else record.value)
+
+
+def _key(post_id: str | int) -> str:
+    """pandas writes 7 as 7.0 once a column has a gap."""
+    return re.sub(r"^(\d{1,15})\.0$", r"\1", str(post_id).strip())
 
 
 def _digest(text: str | None) -> int:

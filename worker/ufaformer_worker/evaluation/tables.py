@@ -85,7 +85,7 @@ def _comparison(c: Comparison) -> Table:
             span(figure.interval, "+"),
             figure.verdict + " (gate)" * (name in c.gate),
         ]
-        for name in dict.fromkeys([*NAMES, *c.gate])
+        for name in dict.fromkeys([*(name for name in NAMES if name != "alert_rate"), *c.gate])  # the note has alerts
         if (figure := c.figures.get(name))
     ]
     note = (

@@ -14,7 +14,7 @@ function remember(action) {
   }
 }
 
-const storageKey = (card) => `ufaformer:${card.dataset.report}`;
+const storageKey = (card) => `ufaformer:${card.dataset.key}`;
 const judged = () => cards.filter((card) => card.dataset.verdict);
 
 function select(index) {
