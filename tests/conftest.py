@@ -6,6 +6,11 @@ import pytest
 pytest_plugins = ["tests.support.servers"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _private_export_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def bundle_dir(tmp_path_factory):
     from tests.support.bundles import make_bundle

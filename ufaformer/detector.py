@@ -16,7 +16,7 @@ from PIL import Image
 
 from ufaformer import images, postprocess
 from ufaformer.bundle import Bundle, Precision
-from ufaformer.engines.base import Engine
+from ufaformer.engines import Engine
 from ufaformer.engines.choice import build_engine, choose_device, choose_precision
 from ufaformer.errors import InputError
 from ufaformer.evidence import Evidence
@@ -37,7 +37,7 @@ class Detector:
         self.bundle = bundle
         self.precision = precision
         self.runner = Runner(engine)
-        self.batch_size = engine.batch_size
+        self.batch_size = engine.batch_size * engine.batches_at_once
         manifest = bundle.manifest
         self._reader = CaptionReader(bundle.tokenizer(), manifest.preprocessing.max_tokens, manifest.languages)
         self._lock = threading.Lock()

@@ -4,17 +4,18 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import fmean
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from ufaformer.engines.base import Engine
+from ufaformer.engines import Engine
 from ufaformer.evidence import Evidence
 from ufaformer.images import Picture
 from ufaformer.text import Caption, Window
 
 Pair = tuple[Picture, Caption]
+_Row = tuple[str, tuple[int, ...]]  # a picture's hash and a window's token ids
 T = TypeVar("T")
 
 FEATURE_CACHE_BYTES = 256 * 2**20
@@ -40,14 +41,9 @@ class Runner:
 
     @torch.inference_mode()
     def score(self, pairs: Sequence[Pair]) -> list[Evidence]:
-        # Captions of like length share a batch, and so waste little on padding.
-        order = sorted(range(len(pairs)), key=lambda i: len(pairs[i][1].windows[0].ids))
         while True:
             try:
-                found = [
-                    each for batch in _chunks(order, self.batch_size) for each in self._score([pairs[i] for i in batch])
-                ]
-                return [evidence for _, evidence in sorted(zip(order, found, strict=True))]
+                return self._score(pairs)
             except torch.OutOfMemoryError:
                 if self.batch_size == 1:
                     raise
@@ -59,22 +55,25 @@ class Runner:
         self._features.clear()
 
     def _score(self, pairs: Sequence[Pair]) -> list[Evidence]:
-        features = self._encode([picture for picture, _ in pairs])
-        rows = dict.fromkeys((picture.sha256, window.ids) for picture, caption in pairs for window in caption.windows)
+        # Captions of like length share a batch, and so waste little on padding.
+        by_length = sorted(pairs, key=lambda pair: len(pair[1].windows[0].ids))
         # Every batch is queued on the device before the first result is read back.
-        queued = []
-        for batch in _chunks(sorted(rows, key=lambda row: (len(row[1]), row[1])), self.batch_size):
-            windows = {ids: place for place, ids in enumerate(dict.fromkeys(ids for _, ids in batch))}
-            visual = torch.stack([features[sha256] for sha256, _ in batch])
-            index = torch.tensor([windows[ids] for _, ids in batch])
-            queued.append((batch, self.engine.decode(visual, *pad(list(windows)), index)))
-        answers: dict[Any, _Answer] = {}
-        for batch, outputs in queued:
-            answers.update(zip(batch, map(_Answer, *(output.tolist() for output in outputs)), strict=True))
+        queued = [launched for batch in _chunks(by_length, self.batch_size) for launched in self._launch(batch)]
+        answers: dict[_Row, _Answer] = {}
+        for rows, outputs in queued:
+            answers.update(zip(rows, map(_Answer, *(output.tolist() for output in outputs)), strict=True))
         return [
             _evidence(picture, caption, [answers[picture.sha256, window.ids] for window in caption.windows])
             for picture, caption in pairs
         ]
+
+    def _launch(self, pairs: Sequence[Pair]) -> Iterator[tuple[list[_Row], Sequence[Tensor]]]:
+        features = self._encode([picture for picture, _ in pairs])
+        distinct = {(picture.sha256, window.ids) for picture, caption in pairs for window in caption.windows}
+        for rows in _chunks(sorted(distinct, key=lambda row: (len(row[1]), row[1], row[0])), self.batch_size):
+            windows = {ids: place for place, ids in enumerate(dict.fromkeys(ids for _, ids in rows))}
+            images = torch.stack([features[sha256] for sha256, _ in rows])
+            yield rows, self.engine.decode(images, *pad(list(windows)), torch.tensor([windows[ids] for _, ids in rows]))
 
     def _encode(self, pictures: Sequence[Picture]) -> dict[str, Tensor]:
         cache = self._features

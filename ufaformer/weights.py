@@ -41,7 +41,7 @@ def read_weights(network: Network, path: Path) -> None:
     """Fill a network from a file that must hold exactly its tensors."""
     state = network.state_dict()
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend="pread") as file:
             stored = set(file.keys())
             if wrong := {name.removesuffix(_SCALE) for name in stored} ^ set(state):
                 raise UfaformerError(f"{path} does not fit its network: {min(wrong)} is missing or unexpected")

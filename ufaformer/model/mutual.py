@@ -69,7 +69,10 @@ class MutualModule(nn.Module):
         selected = self.norm(torch.cat(chosen, dim=1) + self.place(torch.cat(places, dim=1)))
         return self.align(frequency, selected), selected, levels, logits
 
-    def boxes_cxcywh(self, features: Tensor, anchors: Tensor) -> Tensor:
-        """The face that each location proposes, as an offset from its own centre. Only training asks."""
-        offset, size = self.box(features).float().chunk(2, dim=-1)
-        return torch.cat([(anchors[..., :2].logit() + offset).sigmoid(), size.sigmoid()], dim=-1)
+    def boxes_cxcywh(self, levels: list[Tensor], images: list[int]) -> Tensor:
+        """The face that each location of these images proposes, [images, locations, 4]. Only training asks."""
+        rows = torch.tensor(images, device=levels[0].device)
+        offset, size = (
+            torch.cat([self.box(level.index_select(0, rows)) for level in levels], dim=1).float().chunk(2, -1)
+        )
+        return torch.cat([(self.pyramid.anchors[:, :2].logit() + offset).sigmoid(), size.sigmoid()], dim=-1)

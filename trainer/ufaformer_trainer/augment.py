@@ -1,0 +1,40 @@
+"""The paper's augmentation: a flip, then up to two of auto-contrast, equalise, brightness and sharpness."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageOps
+
+from ufaformer_schemas import Box
+
+_EFFECTS: tuple[Callable[[Image.Image, float], Image.Image], ...] = (
+    lambda image, _: ImageOps.autocontrast(image),
+    lambda image, _: ImageOps.equalize(image),
+    lambda image, factor: ImageEnhance.Brightness(image).enhance(factor),
+    lambda image, factor: ImageEnhance.Sharpness(image).enhance(factor),
+)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Chosen once for a draw, so that a forgery and its pristine twin get the same."""
+
+    flip: bool
+    effects: tuple[tuple[int, float], ...]
+
+    @classmethod
+    def choose(cls, rng: np.random.Generator) -> Self:
+        picks = [int(effect) for effect in rng.choice(len(_EFFECTS), 2, replace=False) if rng.random() < 0.4]
+        return cls(rng.random() < 0.5, tuple((effect, rng.uniform(0.6, 1.4)) for effect in picks))
+
+    def image(self, image: Image.Image) -> Image.Image:
+        for effect, factor in self.effects:
+            image = _EFFECTS[effect](image, factor)
+        return ImageOps.mirror(image) if self.flip else image
+
+    def box_cxcywh(self, box: Box, size: tuple[int, int]) -> Box:
+        """A box in pixels to its place on the augmented image, in fractions."""
+        x1, y1, x2, y2 = np.clip(np.divide(box, size * 2), 0, 1).tolist()
+        return (1 - (x1 + x2) / 2 if self.flip else (x1 + x2) / 2), (y1 + y2) / 2, x2 - x1, y2 - y1

@@ -1,0 +1,89 @@
+"""Scores validation data through the same decoding, post-processing and metrics as serving."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from sklearn.metrics import precision_recall_curve
+
+from ufaformer import calibration
+from ufaformer.bundle import Calibration, Manifest
+from ufaformer.evidence import Evidence
+from ufaformer.images import Picture, decode, to_pixels
+from ufaformer.metrics import Case, measure
+from ufaformer.postprocess import conclude, probability
+from ufaformer.references import read_local
+from ufaformer.runner import Runner
+from ufaformer.text import Caption, CaptionReader
+from ufaformer_schemas import Label
+from ufaformer_trainer.batch import BLANK
+from ufaformer_trainer.sources import LabelledPost
+
+# One figure for each task: a checkpoint with the best AUC can have forgotten how to draw a box.
+TASKS = ("auc", "map", "iou_manipulated", "word_f1")
+MIN_EDITED_WORDS = 50
+_POSTS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Scored:
+    label: Label
+    caption: Caption
+    evidence: list[Evidence]
+
+
+def score(runner: Runner, reader: CaptionReader, manifest: Manifest, rows: Sequence[LabelledPost]) -> list[Scored]:
+    size = manifest.network.image_size
+    # Captions with no image are all shown beside one pristine photo.
+    pristine = next((row for row in rows if row.label.verdict is False and row.post.image_refs), None)
+    stand_in = _pictures(pristine, size)[0] if pristine else Picture(to_pixels(BLANK, size), *BLANK.size, "", False)
+    scored = []
+    for start in range(0, len(rows), _POSTS_AT_ONCE):
+        posts = [
+            (
+                row.label,
+                reader.read(row.post.text if manifest.languages else None, row.post.language),
+                _pictures(row, size) or [stand_in],
+            )
+            for row in rows[start : start + _POSTS_AT_ONCE]
+        ]
+        evidence = iter(runner.score([(picture, caption) for _, caption, pictures in posts for picture in pictures]))
+        scored += [Scored(label, caption, [next(evidence) for _ in pictures]) for label, caption, pictures in posts]
+    return scored
+
+
+def figures(manifest: Manifest, scored: Sequence[Scored]) -> dict[str, float | None]:
+    cases = [Case(each.label, conclude(manifest, each.caption, each.evidence), each.caption) for each in scored]
+    return dict(measure(cases)) if cases else {}
+
+
+def merit(metrics: dict[str, float | None]) -> float:
+    return fmean([figure for task in TASKS if (figure := metrics.get(task)) is not None] or [0.0])
+
+
+def calibrated(manifest: Manifest, scored: Sequence[Scored], parent: Calibration | None) -> Manifest:
+    """The manifest with its scores, thresholds and figures set from the validation data."""
+    logits = [max(evidence.manipulated for evidence in each.evidence) for each in scored]
+    fitted = calibration.fit(logits, [bool(each.label.verdict) for each in scored], parent)
+    word_threshold = _word_threshold(scored) or manifest.word_threshold
+    manifest = manifest.model_copy(update={"calibration": fitted, "word_threshold": word_threshold})
+    return manifest.model_copy(update={"metrics": figures(manifest, scored)})
+
+
+def _word_threshold(scored: Sequence[Scored]) -> float | None:
+    """The one with the best F1: the focal loss leaves word scores well below their true odds."""
+    words = [
+        (span.index in each.label.words, logit)
+        for each in scored
+        if each.label.words is not None
+        for span, logit in zip(each.caption.spans, each.evidence[0].words, strict=True)
+    ]
+    if sum(edited for edited, _ in words) < MIN_EDITED_WORDS:
+        return None
+    precision, recall, logits = precision_recall_curve(*zip(*words, strict=True))
+    return probability(logits[np.argmax((precision * recall / (precision + recall + 1e-9))[:-1])])
+
+
+def _pictures(row: LabelledPost, size: int) -> list[Picture]:
+    return [decode(read_local(ref, row.base), size) for ref in row.post.image_refs]
