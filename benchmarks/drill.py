@@ -17,6 +17,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -36,12 +37,24 @@ MAX_BACKLOG = 300
 SETTLE_LIMIT = 10
 
 
+@contextmanager
+def paused(*processes):
+    for process in processes:
+        process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.send_signal(signal.SIGCONT)
+
+
 class Drill:
     """Feeds a rig from a thread, and inflicts faults on it. Each fault gives the seconds that it took to settle."""
 
-    def __init__(self, rig, redis, pause):
-        self.rig, self._redis, self._pause = rig, redis, pause
+    def __init__(self, rig, restart=None, *, redis, pause):
+        self.rig, self._restart, self._redis, self._pause = rig, restart, redis, pause
         self._sent, self._reported, self._enough = [], 0, None
+        self._sending = threading.Lock()
 
     def _feed(self):
         rng, pictures = random.Random(0), [post(seed)["image"] for seed in range(50)]
@@ -52,7 +65,8 @@ class Drill:
                     row = {"id": number, "text": f"post {rng.randrange(100)}", "image": rng.choice(pictures)}
                     row |= rng.choices([{}, {"image": None}, {"image": {"base64": "corrupt"}}], [93, 5, 2])[0]
                     message = Message(self.rig.input, str(number).encode(), json.dumps(row).encode())
-                    self._sent.append(producer.send(message))
+                    with self._sending:
+                        self._sent.append(producer.send(message))
             for sent in self._sent:
                 sent.exception()
 
@@ -69,6 +83,13 @@ class Drill:
     def _settle(self):
         # The feeder pauses unless it hears of progress, and rebalances must happen under load.
         return self.rig.settle(also=self._count)
+
+    @contextmanager
+    def frozen(self):
+        """Hold the feeder and the workers still, with their work in flight."""
+        with self._sending, paused(*(worker.process for worker in self.rig.workers)):
+            time.sleep(0.5)
+            yield
 
     def add_a_replica(self):
         worker = self.rig.start()
@@ -92,19 +113,16 @@ class Drill:
         return self._settle() - started
 
     def freeze_redis(self):
-        self._redis.process.send_signal(signal.SIGSTOP)
-        try:
+        with paused(self._redis.process):
             seconds = self._flow(10)
             self._flow(self._pause * POSTS_PER_SECOND)
-        finally:
-            self._redis.process.send_signal(signal.SIGCONT)
         return seconds
 
-    def restart_the_broker(self, restart):
-        restart()
+    def restart_the_broker(self):
+        self._restart(self)
         return self._flow(POSTS_PER_SECOND)
 
-    def run(self, title, faults, posts, restart=None):
+    def run(self, title, faults, posts):
         """Gives the ledger, and the settling times of the graceful changes."""
         print(f"\n{title}", flush=True)
         self.rig.start(), self.rig.start()
@@ -115,14 +133,15 @@ class Drill:
         try:
             for name in faults:
                 self._flow(self._pause * POSTS_PER_SECOND)
-                seconds = getattr(self, name)(*[restart] * (name == "restart_the_broker"))
+                seconds = getattr(self, name)()
                 print(f"  {name.replace('_', ' '):<22} settled in {seconds:4.1f} s", flush=True)
-                graceful += [seconds] * (name in ("add_a_replica", "remove_a_replica"))
+                if name in ("add_a_replica", "remove_a_replica"):
+                    graceful.append(seconds)
         except BaseException:
             self._enough = 0
             raise
         self._enough = posts
-        self.rig.wait(lambda: self._count() >= 0 and not feeder.is_alive(), "the last post to be sent")
+        self.rig.wait(lambda: self._count() and not feeder.is_alive(), "the last post to be sent")
         self.rig.wait(self.rig.caught_up, "the group to commit the whole topic")
         for worker in list(self.rig.workers):
             self.rig.stop(worker)
@@ -164,13 +183,15 @@ def locally(folder, flags, drill, short):
         yield drill(rig).run(title, membership, 400 if short else 3500)
     with local_broker(folder) as broker, Rig(KafkaSettings(bootstrap_servers=broker.address), PARTITIONS, flags) as rig:
 
-        def restart():
-            broker.stop()
+        def restart(drill):
+            # noida-db goes on acknowledging writes while it saves, and then forgets them: nobody may write meanwhile.
+            with drill.frozen():
+                broker.stop()
             time.sleep(2 if short else 5)
             broker.start()
 
         title = "On noida-db, which can restart and add partitions but takes minutes to expire a killed member"
-        yield drill(rig).run(title, CLUSTER * (1 if short else 2), 200 if short else 1500, restart)
+        yield drill(rig, restart).run(title, CLUSTER * (1 if short else 2), 200 if short else 1500)
 
 
 def on_a_cluster(options, flags, drill):
@@ -182,10 +203,13 @@ def on_a_cluster(options, flags, drill):
     if not options.restart_command:
         print("The broker will not be restarted: --restart-command says how to.")
         faults.remove("restart_the_broker")
-    restart = partial(subprocess.run, options.restart_command, shell=True, check=True)
+
+    def restart(_):
+        subprocess.run(options.restart_command, shell=True, check=True)
+
     with Rig(kafka, PARTITIONS, flags, environment=environment) as rig:
         try:
-            yield drill(rig).run(f"On {kafka.bootstrap_servers}", faults, 600 if options.short else 5000, restart)
+            yield drill(rig, restart).run(f"On {kafka.bootstrap_servers}", faults, 600 if options.short else 5000)
         finally:
             with Admin(kafka) as admin:
                 admin.delete_topics(rig.input, rig.output, rig.dead)

@@ -20,6 +20,28 @@ from ufaformer_worker.messages import Message
 PATIENCE = 1800
 
 
+class Tail(Reader):
+    """Tansu says that a partition ends just inside its last batch, so this goes by what that batch holds."""
+
+    def records(self, last_batch_only=False):
+        held = {self._at(partition): span for partition, span in self.extent().items() if span}
+        if held:
+            self._client.assign(list(held))
+        for place, span in held.items():
+            self._client.seek(place, span.stop - 1 if last_batch_only else span.start)
+        records = []
+
+        def read_on():
+            records.extend(self._poll(100, sys.maxsize) if held else ())
+            return all(self._client.position(place) >= span.stop for place, span in held.items())
+
+        servers.wait_until(read_on, f"the end of {self.topic}", PATIENCE, pause=0)
+        return records
+
+    def ends(self):
+        return {record.partition: record.offset + 1 for record in self.records(last_batch_only=True)}
+
+
 class Worker:
     def __init__(self, command, environment, log):
         self.log = log
@@ -55,7 +77,7 @@ class Rig:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ufaformer-")))
             with Admin(self.kafka) as admin:
                 admin.create_topics({self.input: self.partitions, self.output: 1, self.dead: 1})
-            self._reader = stack.enter_context(Reader(self.kafka, self.output))
+            self._reader = stack.enter_context(Tail(self.kafka, self.output))
             self._stack = stack.pop_all()
         return self
 
@@ -121,19 +143,19 @@ class Rig:
             publish(Path(file), topic=self.input, kafka=self.kafka)
 
     def reported(self):
-        return self._reader.extent()[0].stop
+        return self._reader.ends().get(0, 0)
 
     def await_reports(self, count):
         self.wait(lambda: self.reported() >= count, f"{count} reports")
 
     def caught_up(self):
-        with Reader(self.kafka, self.input, self.group) as reader:
+        with Tail(self.kafka, self.input, self.group) as reader:
             committed = {partition: bookmark.offset for partition, bookmark in reader.bookmarks().items()}
-            return all(committed.get(partition, 0) >= held.stop for partition, held in reader.extent().items())
+            return all(committed.get(partition, 0) >= end for partition, end in reader.ends().items())
 
     def records(self, topic):
-        with Reader(self.kafka, topic) as reader:
-            return list(reader.read(reader.extent()))
+        with Tail(self.kafka, topic) as reader:
+            return reader.records()
 
     def reports(self):
         return [json.loads(record.value) for record in self.records(self.output)]
