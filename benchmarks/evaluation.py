@@ -1,50 +1,55 @@
 """How replay and evaluation grow with the number of posts. Run `python -m benchmarks.evaluation`.
 
 Each command reads a topic on a local broker, in a process of its own, with a stand-in for the model: the model's time
-is linear anyway, and would hide everything else. The time of a run over ten posts is taken off as start-up.
+is linear anyway, and would hide everything else. A first run over ten posts, which is not timed, does the imports.
 """
 
 import base64
 import io
 import json
+import multiprocessing
 import os
-import subprocess
+import resource
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import cyclopts
 import numpy as np
 from PIL import Image
 
-from tests.support.servers import create_topic, produce
+from tests.support.servers import create_topic, produce, tansu
+from ufaformer import cli
 from ufaformer.metrics import TALLY, Scoresheet
 from ufaformer_worker.evaluation.intervals import intervals
-from ufaformer_worker.local import local_broker
 
 START_UP_POSTS = 10
 
 
-def main(model: str = "starter", posts: int = 500, bootstrap_posts: int = 100_000) -> None:
+def main(model: str = "starter", posts: int = 400, bootstrap_posts: int = 100_000) -> None:
     """
     Args:
         model: The bundle whose tokenizer and post-processing are used.
         posts: The smaller run. The larger has ten times as many.
         bootstrap_posts: The larger size at which the intervals are timed alone.
     """
-    with tempfile.TemporaryDirectory() as name, local_broker(Path(name)) as broker:
+    with tempfile.TemporaryDirectory() as name, tansu(Path(name)) as broker:
         bootstrap = broker.address
         topic, image_bytes = create_topic(bootstrap), len(json.dumps(next(_posts(1))))
         produce(bootstrap, topic, _posts(10 * posts))
-        print(f"{'':10}{'posts':>8}{'images, MB':>12}{'seconds':>9}{'peak, MB':>10}")
+        print(f"{'':10}{'posts':>8}{'images, MB':>12}{'seconds':>9}{'CPU, s':>8}{'peak, MB':>10}")
         for command in ("replay", "evaluate"):
-            flags = [command, "--model", model, "--bootstrap-servers", bootstrap, "--topic", topic, "--until"]
-            start_up, _ = _run([*flags, str(START_UP_POSTS)])
-            for count in (posts, 10 * posts):
-                seconds, peak = _run([*flags, str(count)])
-                print(f"{command:10}{count:8}{count * image_bytes / 1e6:12.0f}{seconds - start_up:9.1f}{peak:10.0f}")
+            flags = [command, "--model", model, "--bootstrap-servers", bootstrap, "--topic", topic]
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                process.submit(_run, flags, START_UP_POSTS).result()
+                for count in (posts, 10 * posts):
+                    seconds, cpu, peak = process.submit(_run, flags, count).result()
+                    print(f"{command:10}{count:8}{count * image_bytes / 1e6:12.0f}{seconds:9.1f}{cpu:8.1f}{peak:10.0f}")
     for count in (bootstrap_posts // 10, bootstrap_posts):
         rows, started = _tallies(count), time.monotonic()
         intervals(Scoresheet(rows))
@@ -61,15 +66,19 @@ def _posts(count: int) -> Iterator[dict[str, object]]:
         yield {"id": number, "text": "The mayor lost the vote", "image": {"base64": image}, **label}
 
 
-def _run(arguments: list[str]) -> tuple[float, float]:
-    """Seconds, and the peak of resident memory in MB."""
-    started, command = time.monotonic(), [sys.executable, "-m", "benchmarks.standin", *arguments]
-    process = subprocess.Popen([*command, "--log-level", "warning"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.monotonic() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def _run(flags: list[str], count: int) -> tuple[float, float, float]:
+    """Seconds on the clock and on the CPU, and this process's peak of resident memory so far, in MB."""
+    from benchmarks.standin import StandIn
+
+    started, cpu = time.monotonic(), time.process_time()
+    with Path(os.devnull).open("w") as sink, redirect_stdout(sink), patch("ufaformer.detector.Detector.load", StandIn):
+        try:
+            cli.main([*flags, "--until", str(count), "--log-level", "warning"])
+        except SystemExit as ended:
+            if ended.code:
+                raise
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.monotonic() - started, time.process_time() - cpu, peak
 
 
 def _tallies(count: int) -> np.ndarray:
