@@ -28,7 +28,7 @@ class Tail(Reader):
         if held:
             self._client.assign(list(held))
         for place, span in held.items():
-            self._client.seek(place, span.stop - 1 if last_batch_only else span.start)
+            self.seek(place.partition, span.stop - 1 if last_batch_only else span.start)
         records = []
 
         def read_on():

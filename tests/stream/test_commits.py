@@ -10,6 +10,7 @@ from kafka.admin import MemberToRemove
 from tests.support.pipelines import post
 from tests.support.servers import wait_until
 from ufaformer.errors import UfaformerError
+from ufaformer_worker import pump
 from ufaformer_worker.local import local_broker
 from ufaformer_worker.messages import DeliveryError
 
@@ -26,6 +27,13 @@ def fail_commits(worker, error):
 
     worker.member._client.commit = attempt
     return failing, failures
+
+
+def evict(stream, worker):
+    member = worker.member._client.group_metadata().member_id
+    with closing(KafkaAdminClient(bootstrap_servers=stream.bootstrap)) as admin:
+        admin.remove_group_members(stream.group, [MemberToRemove(member_id=member)])
+    return member
 
 
 def refuse(worker, topic):
@@ -93,6 +101,21 @@ def test_a_failed_last_commit_gives_duplicates_with_the_same_report_id(stream):
     assert first == second
 
 
+def test_a_last_commit_that_meets_a_rebalance_is_made_after_rejoining(stream, monkeypatch):
+    monkeypatch.setattr(pump, "COMMIT_SECONDS", 1000)
+    monkeypatch.setattr(pump, "HANDOVER_SECONDS", 30)
+    worker = stream.worker()
+    worker.model.gate.clear()
+    stream.send([post(0)])
+    worker.start()
+    wait_until(lambda: worker.model.batches)
+    worker.ask_to_stop()
+    evict(stream, worker)
+    worker.model.gate.set()
+    worker.stop()
+    assert (stream.ids(), stream.committed()) == (["p0"], {0: 1})
+
+
 def test_an_unacknowledged_report_ends_the_worker_and_is_not_committed(stream):
     worker = stream.worker()
     refuse(worker, stream.output)
@@ -117,15 +140,31 @@ def test_a_model_fault_ends_the_worker_with_nothing_committed_and_no_post_blamed
     assert (stream.committed(), stream.reports(), stream.letters()) == ({0: 0}, [], [])
 
 
+def test_records_that_a_failing_poll_swallowed_are_read_again_and_not_committed(stream):
+    worker, swallowed = stream.worker(), []
+    poll = worker.member._client.poll
+
+    def attempt(*arguments):
+        if (batches := poll(*arguments)) and not swallowed:
+            swallowed.append(batches)
+            raise errors.KafkaConnectionError
+        return batches
+
+    worker.member._client.poll = attempt
+    stream.send([post(0), post(1)])
+    worker.start()
+    stream.await_commit({0: 2})
+    assert swallowed
+    assert sorted(stream.ids()) == ["p0", "p1"]
+
+
 def test_a_member_evicted_with_work_in_flight_rejoins_and_loses_nothing(stream):
     worker = stream.worker()
     worker.model.gate.clear()
     stream.send([post(number) for number in range(8)])
     worker.start()
     wait_until(lambda: worker.model.batches)
-    before = worker.member._client.group_metadata().member_id
-    with closing(KafkaAdminClient(bootstrap_servers=stream.bootstrap)) as admin:
-        admin.remove_group_members(stream.group, [MemberToRemove(member_id=before)])
+    before = evict(stream, worker)
     wait_until(lambda: worker.member._client.group_metadata().member_id not in (before, "") and worker.partitions)
     worker.model.gate.set()
     stream.send([post(8)])

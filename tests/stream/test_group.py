@@ -1,7 +1,7 @@
 """Rebalances, and the traps in kafka-python that the adapter's use of its private code is there to avoid."""
 
 import os
-import threading
+import socket
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -99,21 +99,10 @@ def test_partitions_added_under_load_are_read_from_their_start(stream):
     assert sorted(stream.ids(3)) == ["p2", "p3", "p4"]
 
 
-def test_reading_is_not_starved_by_a_busy_python_thread(bootstrap, make_topic):
-    topic, done = make_topic(), threading.Event()
-    servers.produce(bootstrap, topic, [bytes(100_000)] * 200)
-
-    def spin():
-        while not done.is_set():
-            pass
-
+def test_sockets_are_read_in_large_pieces_since_each_read_must_win_the_gil_back(bootstrap, make_topic, monkeypatch):
+    topic, sizes, recv = make_topic(), [], socket.socket.recv
+    servers.produce(bootstrap, topic, [bytes(100_000)] * 20)
+    monkeypatch.setattr(socket.socket, "recv", lambda *call: sizes.append(len(data := recv(*call))) or data)
     with Reader(KafkaSettings(bootstrap_servers=bootstrap), topic) as reader:
-        ranges = reader.extent()
-        threading.Thread(target=spin).start()
-        started = time.monotonic()
-        try:
-            assert sum(1 for _ in reader.read(ranges)) == 200
-        finally:
-            done.set()
-    # At 4 KB a read, these 20 MB wait 5 ms for the GIL about 5,000 times.
-    assert time.monotonic() - started < 8
+        assert sum(1 for _ in reader.read(reader.extent())) == 20
+    assert max(sizes) > 4096

@@ -116,6 +116,18 @@ def test_with_the_output_blocked_work_stays_within_its_bounds_and_the_member_sta
     assert sorted(stream.ids(300)) == list(range(300))
 
 
+def test_lag_goes_on_growing_while_the_worker_is_full(stream, monkeypatch):
+    monkeypatch.setattr("ufaformer_worker.adapters.kafka.ENDS_SECONDS", 0)
+    stream.send(posts(3))
+    worker = stream.worker(max_in_flight=1)
+    worker.model.gate.clear()
+    worker.start()
+    wait_until(lambda: worker.tally.lag == {(stream.input, 0): 3})
+    stream.send(posts(4))
+    wait_until(lambda: worker.tally.lag == {(stream.input, 0): 7})
+    assert worker.tally.taken == 3
+
+
 def test_a_record_larger_than_the_byte_bound_is_still_taken(stream):
     stream.send(posts(3))
     stream.worker(max_in_flight_mib=0.0001).start()

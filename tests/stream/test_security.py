@@ -99,7 +99,8 @@ def test_a_worker_serves_over_tls_and_sasl(gateway, demand_tls, make_stream):
 def test_mutual_tls_takes_an_encrypted_key(gateway, demand_tls, authority, tmp_path, publish, monkeypatch):
     flags = ["--security-protocol", "SSL", "--ssl-cafile", demand_tls(mutual=True)]
     status, message = publish(*flags, HASTY)
-    assert (status, "certificate" in message.lower()) == (1, True)
+    assert status == 1
+    assert "certificate" in message
 
     client = authority.issue_cert("worker")
     client.cert_chain_pems[0].write_to_path(tmp_path / "client.pem")
@@ -119,6 +120,9 @@ def test_a_broker_with_an_unknown_authority_or_another_name_is_refused(demand_tl
     assert "certificate verify failed" in publish("--security-protocol", "SSL", HASTY)[1]
     trusted = demand_tls(name="another.example")
     assert "mismatch" in publish("--security-protocol", "SSL", "--ssl-cafile", trusted, HASTY)[1]
+    assert (
+        publish("--security-protocol", "SSL", "--ssl-cafile", trusted, "--kafka-option.ssl_check_hostname=no")[0] == 0
+    )
 
 
 def test_a_forgotten_protocol_is_named(demand_tls, publish):

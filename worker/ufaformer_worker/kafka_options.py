@@ -80,6 +80,6 @@ def _convert(name: str, text: str, default: object) -> object:
     if name == "api_version":
         return tuple(int(part) for part in text.split("."))
     kind = str if name in _TEXT else int if name.endswith("_bytes") else type(default)
-    if kind not in (bool, int, float, str) or name.startswith("ssl_"):
+    if kind not in (bool, int, float, str):
         raise UfaformerError(f"--kafka-option: {name} cannot be set from text")
     return TypeAdapter(kind).validate_python(text)

@@ -72,6 +72,9 @@ class Pump:
             self._share.save(held=False)  # so that no record is suspected of this exit
             raise
         saved = self._share.save(held=False)
+        if not saved and self._member.must_join:  # the group changed meanwhile, and takes commits only from members
+            deadline = time.monotonic() + HANDOVER_SECONDS
+            saved = self._join(lambda: time.monotonic() > deadline) and self._share.save(held=False)
         self._telemetry.abandoned(len(self._started) + len(self._waiting))
         log.info("stopped", committed=saved, unfinished=len(self._started))
 
@@ -157,7 +160,7 @@ class Pump:
 
     def _finish(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self._started and time.monotonic() < deadline:
+        while time.monotonic() < deadline and any(self._share.holds(job.ticket) for job in self._started):
             self._step(reading=False)
 
     def _rebalance(self, stopping: Callable[[], bool]) -> None:
@@ -165,16 +168,20 @@ class Pump:
         if self._member.in_group:
             self._finish(HANDOVER_SECONDS)
             self._share.save(held=False)
+        self._join(stopping)
+
+    def _join(self, give_up: Callable[[], bool]) -> bool:
         while (claims := self._member.join(IDLE_TICK)) is None:
             self._gauge()
-            if stopping():
+            if give_up():
                 self._share.claim({})
-                return
+                return False
         if self._share.claim(claims):
             self._pipeline.self_test()  # a death counts against a record only if the model was sound just before
         kept = deque(job for job in self._waiting if self._share.holds(job.ticket))
         self._telemetry.abandoned(len(self._waiting) - len(kept))
         self._waiting = kept
+        return True
 
     def _gauge(self) -> None:
         if (now := time.monotonic()) >= self._next_gauge:

@@ -5,7 +5,7 @@ import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeVar
@@ -27,11 +27,17 @@ log = structlog.get_logger()
 
 STALL_SECONDS = 60
 GROUP_CALL_MS = 3_000
+ENDS_SECONDS = 5
 WINDOW_BYTES = 32 * MIB
 WEEK_MS = 7 * 86_400_000
 
 # These pass by themselves: a broker is away, or the group is changing.
-_TRANSIENT = (errors.RetriableError, errors.CommitFailedError, errors.RebalanceInProgressError)
+_TRANSIENT = (
+    errors.RetriableError,
+    errors.UnknownBrokerIdError,
+    errors.CommitFailedError,
+    errors.RebalanceInProgressError,
+)
 
 
 class _Client:
@@ -39,6 +45,8 @@ class _Client:
         self._servers = settings.bootstrap_servers
         config = SHARED | dict(defaults) | _connection(settings)
         config |= passed_through(settings.kafka_option, KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG)
+        if settings.tls:  # the client ignores this setting when it is given a context
+            config["ssl_context"].check_hostname = config.get("ssl_check_hostname", True)
         with _connection_errors() as causes:
             try:
                 self._client = kind(**{name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG})
@@ -127,6 +135,7 @@ class _Consumer(_Client):
     def __init__(self, settings: KafkaSettings, topic: str, group: str | None, **config: Any) -> None:
         super().__init__(KafkaConsumer, settings, CONSUMER | config | {"group_id": group})
         self.topic = topic
+        self._next: dict[int, int] = {}
 
     def partitions(self, topic: str | None = None) -> list[int]:
         topic = self.topic if topic is None else topic
@@ -142,11 +151,19 @@ class _Consumer(_Client):
     def _at(self, partition: int) -> Any:
         return TopicPartition(self.topic, partition)
 
+    def seek(self, partition: int, offset: int) -> None:
+        self._client.seek(self._at(partition), offset)
+        self._next[partition] = offset
+
     def _poll(self, timeout_ms: float, limit: int) -> list[Received]:
         try:
             batches = self._client.poll(timeout_ms, limit)
         except _TRANSIENT:
+            # The client may have moved past records that it then failed to return.
+            for place in self._client.assignment():
+                self._client.seek(place, self._next[place.partition])
             return []
+        self._next |= {place.partition: batch[-1].offset + 1 for place, batch in batches.items()}
         return [
             Received(
                 r.topic, r.partition, r.offset, r.key, r.value, [(name, value or b"") for name, value in r.headers]
@@ -191,7 +208,7 @@ class Reader(_Consumer):
             if left:
                 self._client.assign([self._at(partition) for partition in left])
             for partition, start in left.items():
-                self._client.seek(self._at(partition), start)
+                self.seek(partition, start)
                 self._client.resume(self._at(partition))
             last_progress = time.monotonic()
             while left:
@@ -236,6 +253,8 @@ class Member(_Consumer):
         self._joining: Any = None
         self._joined = threading.Event()
         self._connected: bool | None = None
+        self._ends: dict[int, int] = {}
+        self._ends_due = 0.0
 
     @property
     def must_join(self) -> bool:
@@ -278,14 +297,15 @@ class Member(_Consumer):
         time.sleep(timeout)
         return None
 
-    def seek(self, partition: int, offset: int) -> None:
-        self._client.seek(self._at(partition), offset)
-
     def poll(self, timeout: float, limit: int) -> list[Received]:
         """Up to `limit` records. With 0, it pauses the partitions and only keeps the membership alive."""
         if self._joining is not None:
             return []
-        (self._client.resume if limit else self._client.pause)(*self._client.assignment())
+        if limit:
+            self._client.resume(*self._client.assignment())
+            self._ends_due = time.monotonic() + ENDS_SECONDS
+        else:
+            self._client.pause(*self._client.assignment())
         with self._doing(f"read topic {self.topic}"):
             return self._poll(timeout * 1000, limit or 1)
 
@@ -303,13 +323,15 @@ class Member(_Consumer):
             return {place.partition: end for place, end in found.items()}
         return {}
 
-    def known_ends(self, partitions: Iterable[int]) -> dict[int, int]:
-        """Where partitions ended at their last fetch."""
-        ends = {}
-        for partition in partitions:
-            with suppress(KeyError, errors.IllegalStateError):  # a join in progress has just taken it away
-                ends[partition] = self._client.highwater(self._at(partition))
-        return {partition: end for partition, end in ends.items() if end is not None}
+    def known_ends(self, partitions: Collection[int]) -> dict[int, int]:
+        """Where partitions end, as of a few seconds ago. Fetches tell, so only a paused member has to ask."""
+        if self._joining is None:
+            fetched = {partition: self._client.highwater(self._at(partition)) for partition in partitions}
+            if self._connected and time.monotonic() > self._ends_due:
+                fetched |= self.ends(partitions)
+                self._ends_due = time.monotonic() + ENDS_SECONDS
+            self._ends = {p: max(end, self._ends.get(p, 0)) for p, end in fetched.items() if end is not None}
+        return {partition: self._ends[partition] for partition in partitions if partition in self._ends}
 
     def commit(self, bookmarks: Mapping[int, Bookmark]) -> bool:
         """False if it failed for a cause that will pass."""
@@ -390,7 +412,7 @@ def _diagnose(error: Exception) -> str:
     if isinstance(error, errors.SaslAuthenticationFailedError):
         return "the broker refused the SASL credentials"
     cause = str(error).replace("KafkaConnectionError: ", "")
-    if "disconnected" in cause or "reset" in cause:
+    if any(sign in cause for sign in ("disconnected", "reset", "Broken pipe", "EOF")):
         return "the broker hung up; check --security-protocol and any client certificate"
     return cause
 

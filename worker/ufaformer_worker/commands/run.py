@@ -73,7 +73,7 @@ def _serve(
 ) -> None:
     from ufaformer_worker.health import monitor
 
-    if stopping():
+    if stopping():  # before the slow part
         return
     with (
         monitor(monitoring, address) as health,
