@@ -12,7 +12,9 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageFilter, ImageStat
+
+from ufaformer_trainer.forge.lexicon import lexicon
 
 DATA, OUTPUT = (Path(argument).resolve() for argument in sys.argv[1:])
 
@@ -36,19 +38,35 @@ def split(rows, key, val=10, test=0):
     return parts
 
 
+def turns(row):
+    """Sharp colour photos are drawn more often: they show an edit best, and are most like what people forge."""
+    if "person" in row:
+        return 4
+    if "congress" in row["id"]:
+        return 1
+    photo = Image.open(row["image"]).convert("RGB")
+    edges = ImageStat.Stat(photo.convert("L").filter(ImageFilter.FIND_EDGES).crop((56, 56, 168, 168))).mean[0]
+    return 3 if edges > 5 and ImageStat.Stat(photo.convert("HSV")).mean[1] > 20 else 1
+
+
+def is_loaded(row):
+    """Pristine captions with strong words are drawn more often, or any such word would pass for an edit."""
+    return any(word in lexicon().senses for word in row["text"].split())
+
+
 def open_data():
     """Writes the starter's lists, and returns one pristine photo that nothing trains on."""
     faces = split(read("open/fairface/photos.jsonl"), lambda row: row["id"], test=20)
     others = read("open/congress/photos.jsonl") + read("open/london/photos.jsonl")
     portraits = split(others, lambda row: row.get("person", row["id"]))
     sentences = read("open/text/wikinews-sentences.jsonl") + read("open/text/wikipedia-captions.jsonl")
-    captions = split([row for row in sentences if 5 <= len(row["text"].split()) <= 30], lambda row: row["text"], val=3)
+    captions = split([row for row in sentences if 5 <= len(row["text"].split()) <= 30], lambda row: row["text"], val=4)
     for part, name in enumerate(("train", "val")):
         photos = [
             {key: row[key] for key in ("id", "image", "person") if key in row} for row in faces[part] + portraits[part]
         ]
-        write(f"photos-{name}.jsonl", photos)
-        write(f"captions-{name}.jsonl", captions[part])
+        write(f"photos-{name}.jsonl", [row for row in photos for _ in range(1 if part else turns(row))])
+        write(f"captions-{name}.jsonl", [row for row in captions[part] for _ in range(4 if is_loaded(row) and not part else 1)])
     write(
         "fairface-test.jsonl",
         [row | {"group": f"{row['race']} {row['gender']}", "fake_cls": "orig"} for row in faces[2]],
@@ -71,7 +89,8 @@ def dgm4_captions(photo):
     train, val, test = split(rows.values(), lambda row: row["id"], val=6, test=20)
     write("dgm4-pristine-train.jsonl", [row for row in train if row["fake_cls"] == "orig"])
     write("dgm4-edited-train.jsonl", [row for row in train if row["fake_cls"] != "orig"])
-    write("dgm4-val.jsonl", val)
+    write("dgm4-val.jsonl", [row | {"image": photo} for row in val])
+    write("dgm4-edited-test.jsonl", [row | {"image": photo} for row in test if row["fake_cls"] != "orig"])
     write("dgm4-test.jsonl", [row | {"image": photo} for row in test])
 
 
@@ -126,3 +145,5 @@ if (DATA / "research").is_dir():  # the starter needs none of it
     flickr()
     openforensics()
     two_faces("ciplab")
+    news = zip(read("research/lfw/posts.jsonl"), read("research/dgm4/val.jsonl"), strict=False)
+    write("speed.jsonl", [photo | {"text": post["text"]} for photo, post in news])

@@ -32,3 +32,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real data sets are absent; TEST_DATA names their folder")
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TEST_FORBID_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"this test may not skip here: {report.longrepr}"
+    return report

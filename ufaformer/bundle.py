@@ -95,8 +95,7 @@ class Bundle:
     @classmethod
     def create(cls, output: Path, manifest: Manifest, write: Callable[[Path], None]) -> Self:
         """Make a bundle of the weights, tokenizer and card that `write` puts in a folder. The manifest lands last."""
-        if (output / MANIFEST).exists():
-            raise UfaformerError(f"{output} already holds a bundle; choose another folder")
+        require_unused(output)
         with _staging(output) as folder:
             write(folder)
             files = {name: _sha256(folder / name) for name in (WEIGHTS, TOKENIZER, CARD)}
@@ -139,6 +138,12 @@ class Bundle:
         files = {"files": {WEIGHTS, TOKENIZER}}
         text = self.manifest.model_dump_json(include=dict.fromkeys(("network", "preprocessing", *fields), True) | files)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def require_unused(output: Path) -> None:
+    """Commands that end by writing a bundle call this before their slow part."""
+    if (output / MANIFEST).exists():
+        raise UfaformerError(f"{output} already holds a bundle; choose another folder")
 
 
 @contextmanager

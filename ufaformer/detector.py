@@ -6,7 +6,6 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -16,6 +15,7 @@ from PIL import Image
 
 from ufaformer import images, postprocess
 from ufaformer.bundle import Bundle, Precision
+from ufaformer.decoders import decoder_pool
 from ufaformer.engines import Engine
 from ufaformer.engines.choice import build_engine, choose_device, choose_precision
 from ufaformer.errors import InputError
@@ -40,7 +40,7 @@ class Detector:
         self.batch_size = engine.batch_size * engine.batches_at_once
         manifest = bundle.manifest
         self._reader = CaptionReader(bundle.tokenizer(), manifest.preprocessing.max_tokens, manifest.languages)
-        self._lock = threading.Lock()
+        self._lock, self._decoders = threading.Lock(), decoder_pool()
 
     @classmethod
     def load(
@@ -66,19 +66,18 @@ class Detector:
     ) -> list[Finding]:
         """Check many posts in batches. Each is (image, text) or (image, text, language)."""
         findings, remaining = [], iter(pairs)
-        with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
-            # Several batches at a time, so that captions of like length can share one.
-            while posts := list(islice(remaining, 8 * self.batch_size)):
-                captions = [self.read_caption(*post[1:]) for post in posts]
-                decoding = [pool.map(self._picture, _listed(post[0])) for post in posts]
-                prepared = list(zip(captions, map(list, decoding), strict=True))
-                evidence = iter(
-                    self.score([(p, caption) for caption, each in prepared for p in each if isinstance(p, Picture)])
-                )
-                for caption, each in prepared:
-                    findings.append(
-                        self.conclude(caption, [next(evidence) if isinstance(p, Picture) else p for p in each])
-                    )
+        # Many batches at a time, so that captions of like length can share one.
+        while posts := list(islice(remaining, 16 * self.batch_size)):
+            decoding = [self._decoders.map(self._picture, _listed(post[0])) for post in posts]
+            captions = [self.read_caption(*post[1:]) for post in posts]
+            prepared = list(zip(captions, map(list, decoding), strict=True))
+            usable = [
+                (each, caption) for caption, pictures in prepared for each in pictures if isinstance(each, Picture)
+            ]
+            evidence = iter(self.score(usable))
+            for caption, pictures in prepared:
+                found = [next(evidence) if isinstance(each, Picture) else each for each in pictures]
+                findings.append(self.conclude(caption, found))
         return findings
 
     def read_caption(self, text: str | None, language: str | None = None) -> Caption:

@@ -20,7 +20,7 @@ def conclude(manifest: Manifest, caption: Caption, images: Sequence[Evidence | R
     if not images:
         return Finding(status="not_applicable", reason=_NO_IMAGE)
     entries = [_image(manifest, caption, index, image) for index, image in enumerate(images)]
-    # A reason that a retry could cure comes first, so that `redrive` finds the post.
+    # A reason that a retry could cure comes first: it decides whether a failed post is worth sending again.
     reasons = sorted(
         filter(None, [*(entry.reason for entry in entries), caption.reason]), key=lambda r: not r.retryable
     )

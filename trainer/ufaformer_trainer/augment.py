@@ -25,8 +25,10 @@ class Augmentation:
     effects: tuple[tuple[int, float], ...]
 
     @classmethod
-    def choose(cls, rng: np.random.Generator) -> Self:
-        picks = [int(effect) for effect in rng.choice(len(_EFFECTS), 2, replace=False) if rng.random() < 0.4]
+    def choose(cls, rng: np.random.Generator, *, effects: bool) -> Self:
+        picks = [
+            int(effect) for effect in rng.choice(len(_EFFECTS), 2, replace=False) if effects and rng.random() < 0.4
+        ]
         return cls(rng.random() < 0.5, tuple((effect, rng.uniform(0.6, 1.4)) for effect in picks))
 
     def image(self, image: Image.Image) -> Image.Image:

@@ -85,7 +85,7 @@ class Collator:
 
     def _pair(self, shot: _Shot, example: Example, rng: np.random.Generator) -> _Pair:
         label, caption = example.label, self.reader.read(example.text)
-        manipulated = float(bool(label.verdict))
+        manipulated = UNKNOWN if label.verdict is None else float(label.verdict)
         swap, attribute = _kinds(label, TEXT_KINDS) if caption.read else (UNKNOWN, UNKNOWN)
         words = label.words
         if example.image is None:

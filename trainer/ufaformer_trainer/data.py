@@ -4,8 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ufaformer.bundle import Bundle
 from ufaformer.errors import UfaformerError
 from ufaformer_trainer.forge import Forge, ForgeSettings
+from ufaformer_trainer.rehearsal import SHARE, Rehearsal
 from ufaformer_trainer.settings import TrainSettings
 from ufaformer_trainer.sources import LabelledFile, LabelledPost, Source
 
@@ -23,7 +25,7 @@ class Data:
         return sum(map(len, self.sources))
 
 
-def open_data(settings: TrainSettings, forging: ForgeSettings) -> Data:
+def open_data(settings: TrainSettings, forging: ForgeSettings, parent: Bundle | None) -> Data:
     train, forge = [_weighted(text) for text in settings.train], [_weighted(text) for text in settings.forge]
     files = [LabelledFile(_split(path, "train")) for path, _ in train]
     forges = [Forge(path, forging) for path, _ in forge]
@@ -37,6 +39,13 @@ def open_data(settings: TrainSettings, forging: ForgeSettings) -> Data:
         f"`{_short(path)}`: {len(source):,} pristine rows, forged afresh"
         for (path, _), source in zip(forge, forges, strict=True)
     ]
+    if parent and files:
+        rows = [row for file in files for row in file.rows]
+        sources.append(
+            Rehearsal([row for row in rows if not row.label.verdict] or rows, bool(parent.manifest.languages))
+        )
+        weights.append(sum(weights) * SHARE / (1 - SHARE))
+        names.append("forgeries of those rows, labelled by the parent")
     summary = [
         f"Training, {weight / sum(weights):.0%} of draws: {name}" for name, weight in zip(names, weights, strict=True)
     ]

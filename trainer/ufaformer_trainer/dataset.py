@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from ufaformer_trainer.augment import Augmentation
 from ufaformer_trainer.batch import Batch, Collator
 from ufaformer_trainer.example import Example
+from ufaformer_trainer.forge import Forge
 from ufaformer_trainer.sources import Source
 
 _CYCLE = 1000
@@ -33,7 +34,8 @@ class Mixture:
         epoch, position = divmod(cycles * self.counts[which] + turn, len(source))
         rng = np.random.default_rng([self.seed, number])
         index = int(_shuffled(len(source), self.seed, which, epoch)[position])
-        return source.draw(index, rng), Augmentation.choose(rng)
+        # The forge ages its own images.
+        return source.draw(index, rng), Augmentation.choose(rng, effects=not isinstance(source, Forge))
 
 
 @lru_cache(maxsize=32)

@@ -12,9 +12,9 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from tokenizers import Tokenizer
 
-from ufaformer.bundle import CARD, MANIFEST, TOKENIZER, WEIGHTS, Bundle, Manifest
-from ufaformer.engines.eager import EagerEngine
+from ufaformer.bundle import CARD, TOKENIZER, WEIGHTS, Bundle, Manifest, require_unused
 from ufaformer.engines.choice import choose_device, has_bf16
+from ufaformer.engines.eager import EagerEngine
 from ufaformer.errors import UfaformerError
 from ufaformer.model.network import Network
 from ufaformer.runner import Runner
@@ -38,11 +38,10 @@ log = structlog.get_logger()
 
 def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
     """Train, and return the bundle on the main process."""
-    if (settings.output / MANIFEST).exists():
-        raise UfaformerError(f"{settings.output} already holds a bundle; choose another folder")
+    require_unused(settings.output)
     terms = settings.terms.read_text(encoding="utf-8-sig", errors="replace") if settings.terms else None
     parent = Bundle.open(settings.parent) if settings.parent else None
-    data = open_data(settings, forging)
+    data = open_data(settings, forging, parent)
     accelerator = _accelerator(settings)
     recipe = _recipe(settings, accelerator.num_processes)
     torch.manual_seed(settings.seed)
@@ -62,7 +61,7 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
     every_head = manifest.model_copy(update={"heads": list(HEADS)})
     state = Loop(
         accelerator,
-        Objective(network, recipe),
+        Objective(network, recipe, load_network(parent) if parent else None),
         Steps(
             mixture,
             collator,
@@ -91,8 +90,8 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
     )
     start = f"bundle {parent.id.name} ({parent.id.fingerprint})" if parent else f"the `{settings.preset}` preset"
     origin = (
-        f"Trained from {start} for {state.step:,} steps of {recipe.batch_size} rows in {state.seconds / 60:.1f} minutes, "
-        f"with seed {settings.seed}. These are the weights of step {state.best_step:,}."
+        f"Trained from {start} for {state.step:,} steps of {recipe.batch_size} rows "
+        f"in {state.seconds / 60:.1f} minutes, with seed {settings.seed}. These are the weights of step {state.best_step:,}."
     )
 
     def write(folder: Path) -> None:

@@ -1,25 +1,33 @@
-"""The paper's losses (3.1 and 3.3). Each is a sum over examples, so micro-batches and processes simply add up."""
+"""The paper's losses (3.1 and 3.3), and three for short runs and refreshes. Each is a sum over examples, so micro-batches add up."""
+
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
+from ufaformer.model.layers import FoldedAttention
 from ufaformer.model.network import ImageFeatures, Network, Outputs
+from ufaformer_schemas import KINDS
 from ufaformer_trainer.batch import Batch
 from ufaformer_trainer.matching import match, xyxy
 from ufaformer_trainer.presets import Recipe
+
+_TEMPERATURE = 0.1
+_GAZE_WEIGHT = 0.5
 
 
 class Objective(nn.Module):
     """The network with its losses, as one module so that distributed training sees every parameter in use."""
 
-    def __init__(self, network: Network, recipe: Recipe) -> None:
+    def __init__(self, network: Network, recipe: Recipe, parent: Network | None = None) -> None:
         super().__init__()
         self.network, self.recipe = network, recipe
+        self.parent = parent and parent.requires_grad_(False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        image, outputs = predict(self.network, batch)
+        image, text, outputs = predict(self.network, batch)
         known = ~batch.tokens.isnan()
         focal = sigmoid_focal_loss(outputs.tokens, batch.tokens.nan_to_num(), alpha=0.25, gamma=2) * known
         return {
@@ -28,7 +36,8 @@ class Objective(nn.Module):
             "tokens": self.recipe.token_weight * (focal.sum(1) / known.sum(1).clamp(min=1)).sum(),
             "grounding": self._grounding(outputs, batch),
             "pyramid": self._pyramid(image, batch),
-        }
+            "contrast": self.recipe.contrast_weight * _contrast(image.features, text, batch),
+        } | ({"rehearsal": _rehearsal(self.parent, outputs, batch)} if self.parent else {})
 
     def _grounding(self, outputs: Outputs, batch: Batch) -> Tensor:
         total = outputs.faces.new_zeros(())
@@ -43,10 +52,13 @@ class Objective(nn.Module):
     def _pyramid(self, image: ImageFeatures, batch: Batch) -> Tensor:
         mutual = self.network.mutual
         anchors = mutual.pyramid.anchors
-        all_logits = torch.cat(image.level_logits, dim=1).float()
+        all_logits = torch.cat(image.selection.logits, dim=1).float()
         # Only images with a manipulated face need the box head.
         forged = [i for i, truth in enumerate(batch.boxes_cxcywh) if truth is not None and len(truth)]
-        proposals = dict(zip(forged, mutual.boxes_cxcywh(image.levels, forged), strict=True)) if forged else {}
+        proposals = (
+            dict(zip(forged, mutual.boxes_cxcywh(image.selection.features, forged), strict=True)) if forged else {}
+        )
+        gazes = dict(zip(forged, self._gaze(image.features[forged]) if forged else (), strict=True))
         total = all_logits.new_zeros(())
         for i, (logits, truth) in enumerate(zip(all_logits, batch.boxes_cxcywh, strict=True)):
             if truth is None:
@@ -57,12 +69,23 @@ class Objective(nn.Module):
                 if self.recipe.dense:
                     inside, which = ((anchors[:, None, :2] - truth[:, :2]).abs() < 0.4 * truth[:, 2:]).all(-1).max(1)
                     owner = torch.where(inside, which, owner)
+                    # Box losses alone take very long to turn the decoder's attention to the face.
+                    levels = zip((owner >= 0).split(mutual.pyramid.sizes), image.selection.kept, strict=True)
+                    on_face = (gazes[i] * torch.cat([level[kept[i]] for level, kept in levels])).sum(-1)
+                    total = total - _GAZE_WEIGHT * (on_face + 1e-3).log().mean()
                 chosen = (owner >= 0).float()
                 total = total + self._box_loss(proposals[i], truth, owner)
             # The few chosen locations weigh as much as all the others together.
             weights = chosen / chosen.sum().clamp(min=1) + (1 - chosen) / (1 - chosen).sum()
             total = total + (_cross_entropy(logits, chosen) * weights).sum()
         return total
+
+    def _gaze(self, features: Tensor) -> Tensor:
+        """Where the image queries first attend, [B, queries × heads, kept]."""
+        attention = cast(FoldedAttention, self.network.get_submodule("decoder.layers.0.image_own"))
+        queries = torch.cat([features[:, :1], self.network.decoder.grounding.expand(len(features), -1, -1)], dim=1)
+        queries = attention.query(attention.norm(queries)).unflatten(-1, (attention.heads, -1))
+        return attention.logits(queries, features)[..., -sum(self.network.mutual.kept) :].float().softmax(-1)
 
     def _box_loss(self, boxes_cxcywh: Tensor, truth_cxcywh: Tensor, owner: Tensor) -> Tensor | float:
         if not len(truth_cxcywh):
@@ -72,10 +95,40 @@ class Objective(nn.Module):
         return self.recipe.box_weight * loss.mean()
 
 
-def predict(network: Network, batch: Batch) -> tuple[ImageFeatures, Outputs]:
+def _contrast(image: Tensor, text: Tensor, batch: Batch) -> Tensor:
+    """Where there are swaps to learn, draws each image towards its own caption and away from the micro-batch's others."""
+    swapped = batch.kinds[:, KINDS.index("text_swap")]
+    if not (swapped == 1).any():
+        return swapped.new_zeros(())
+    images, captions = batch.image_index[swapped == 0], batch.text_index[swapped == 0]
+    pictures = F.normalize(image[:, 1:].mean(1).float()).index_select(0, images)
+    similarity = (pictures @ F.normalize(text[:, 0].float()).T).float()
+    return 2 * F.cross_entropy(similarity / _TEMPERATURE, captions, reduction="sum")
+
+
+def _rehearsal(parent: Network, outputs: Outputs, batch: Batch) -> Tensor:
+    """Holds every head to the parent's answer on the examples that have no label."""
+    rows = batch.manipulated.isnan().nonzero()[:, 0]
+    if not len(rows):
+        return outputs.faces.new_zeros(())
+    images, image_index = batch.image_index[rows].unique(return_inverse=True)
+    part = batch._replace(pixels=batch.pixels[images], image_index=image_index, text_index=batch.text_index[rows])
+    old, new = predict(parent, part)[2], Outputs(*(output[rows] for output in outputs))
+    mask = batch.mask[part.text_index]
+    return (
+        _cross_entropy(new.manipulated, old.manipulated.sigmoid())
+        + _cross_entropy(new.kinds, old.kinds.sigmoid()).mean(1)
+        + _cross_entropy(new.faces, old.faces.sigmoid()).mean(1)
+        + ((new.boxes_cxcywh - old.boxes_cxcywh).abs().sum(2) * old.faces.sigmoid()).sum(1)
+        + (_cross_entropy(new.tokens, old.tokens.sigmoid()) * mask).sum(1) / mask.sum(1)
+    ).sum()
+
+
+def predict(network: Network, batch: Batch) -> tuple[ImageFeatures, Tensor, Outputs]:
     image = network.encode_image(batch.pixels)
-    text = network.text(batch.ids, batch.mask).index_select(0, batch.text_index)
-    return image, network.decode(image.features.index_select(0, batch.image_index), text, batch.mask[batch.text_index])
+    text = network.text(batch.ids, batch.mask)
+    pairs = image.features.index_select(0, batch.image_index), text.index_select(0, batch.text_index)
+    return image, text, network.decode(*pairs, batch.mask[batch.text_index])
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -24,7 +24,8 @@ class Recipe:
     weight_decay: float = 0.02
     box_weight: float = 0.1
     token_weight: float = 1.0
-    dense: bool = False  # supervise every pyramid location inside a face, not only the matched one
+    dense: bool = False  # supervise every pyramid location inside a face, and the decoder's attention to them
+    contrast_weight: float = 0.0  # stands in for the image-text pretraining that the backbones lack
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,17 @@ class Preset:
 SHORT = Recipe(
     epochs=10,
     batch_size=16,
-    micro_batch=16,
+    micro_batch=8,
     warm_up_steps=60,
     validations=4,
-    image_rate=1.5e-4,
+    image_rate=2.5e-4,
     text_rate=5e-5,
     new_rate=6e-4,
     final_share=0.02,
     box_weight=1.0,
     token_weight=20.0,
     dense=True,
+    contrast_weight=1.0,
 )
 REFRESH = replace(SHORT, image_rate=5e-5, text_rate=1e-5, new_rate=1e-4, warm_up_steps=20)
 
@@ -86,6 +88,6 @@ PRESETS: dict[PresetName, Preset] = {
             frequency_depth=2,
             decoder_depth=1,
         ),
-        replace(SHORT, batch_size=8, warm_up_steps=10, image_rate=3e-3, text_rate=3e-3, new_rate=3e-3),
+        replace(SHORT, batch_size=8, micro_batch=4, warm_up_steps=10, image_rate=3e-3, text_rate=3e-3, new_rate=3e-3),
     ),
 }

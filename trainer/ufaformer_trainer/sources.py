@@ -80,15 +80,15 @@ class LabelledFile:
 
 
 def _problems(row: LabelledPost) -> Iterator[str]:
-    words, refs = len((row.post.text or "").split()), row.post.image_refs
+    refs = row.post.image_refs
     if row.label.verdict is None:
         yield "there is no label: give `fake_cls` or `manipulated`"
-    if not refs and not words:
+    if not refs and not (row.post.text or "").strip():
         yield "there is neither an image nor a caption"
-    if row.label.words and max(row.label.words) >= words:
-        yield f"fake_text_pos names word {max(row.label.words)}, counting from 0, in a caption of {words}"
     if row.label.boxes and len(refs) > 1:
         yield "fake_image_box does not say which of the images it is on"
+    if any(max(box) <= 1 for box in row.label.boxes or ()):
+        yield "fake_image_box must be in pixels, not fractions of the image"
     for ref in refs:
         width, height = row.image(ref).size
         if any(x1 >= width or y1 >= height or x2 <= 0 or y2 <= 0 for x1, y1, x2, y2 in row.label.boxes or ()):

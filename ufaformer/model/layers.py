@@ -58,14 +58,19 @@ class FoldedAttention(Attention):
 
     def attend(self, queries: Tensor, memory: Tensor, padding: Tensor | None) -> Tensor:
         batch, count, heads, size = queries.shape
-        key, value = (layer.weight.unflatten(0, (heads, size)) for layer in (self.key, self.value))  # [heads, d, D]
-        probes = (queries * size**-0.5).flatten(0, 1).transpose(0, 1) @ key  # [heads, B·Q, D]
-        logits = probes.transpose(0, 1).reshape(batch, count * heads, -1) @ memory.transpose(1, 2)  # [B, Q·heads, N]
+        logits, value = self.logits(queries, memory), self.value.weight.unflatten(0, (heads, size))
         if padding is not None:
             logits = logits + padding[:, None, :]
         pooled = (logits.softmax(-1) @ memory).reshape(batch * count, heads, -1).transpose(0, 1)  # [heads, B·Q, D]
         mixed = (pooled @ value.transpose(1, 2)).transpose(0, 1).reshape(batch, count, heads, size)
         return mixed + self.value.bias.unflatten(0, (heads, size))
+
+    def logits(self, queries: Tensor, memory: Tensor) -> Tensor:
+        """[B, Q, heads, d] to [B, Q·heads, N]."""
+        batch, count, heads, size = queries.shape
+        key = self.key.weight.unflatten(0, (heads, size))  # [heads, d, D]
+        probes = (queries * size**-0.5).flatten(0, 1).transpose(0, 1) @ key  # [heads, B·Q, D]
+        return probes.transpose(0, 1).reshape(batch, count * heads, -1) @ memory.transpose(1, 2)
 
 
 def as_padding(mask: Tensor, like: Tensor) -> Tensor:

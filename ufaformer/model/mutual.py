@@ -1,5 +1,7 @@
 """The forgery-aware mutual module (paper, 3.3): pyramid, selection and mutual cross-attention."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,14 @@ from ufaformer.model.layers import FoldedAttention, ffn
 
 UPSCALES = (4, 2, 1)
 OCTAVES = 6
+
+
+class Selection(NamedTuple):
+    """What the losses need from each of the four levels."""
+
+    features: list[Tensor]  # [B, locations, D]
+    logits: list[Tensor]  # [B, locations]
+    kept: list[Tensor]  # [B, count], indices of locations
 
 
 class Pyramid(nn.Module):
@@ -54,20 +64,21 @@ class MutualModule(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.align = FoldedAttention(width, config.heads)
 
-    def forward(self, patches: Tensor, frequency: Tensor) -> tuple[Tensor, Tensor, list[Tensor], list[Tensor]]:
-        """The aligned bands [B, 4, D], the selected locations [B, kept, D], and each level's features and logits."""
+    def forward(self, patches: Tensor, frequency: Tensor) -> tuple[Tensor, Tensor, Selection]:
+        """The aligned bands [B, 4, D], the selected locations [B, kept, D], and how they were chosen."""
         levels = self.pyramid(patches)
         logits = [self.score(level)[..., 0] for level in levels]
-        chosen, places = [], []
+        chosen, places, kept = [], [], []
         for level, logit, waves, count in zip(
             levels, logits, self.waves.split(self.pyramid.sizes), self.kept, strict=True
         ):
             best = logit.topk(count, sorted=False).indices  # [B, count]
             rows = best + torch.arange(best.shape[0], device=best.device)[:, None] * level.shape[1]
             chosen.append(nn.functional.embedding(rows, level.flatten(0, 1)))
+            kept.append(best)
             places.append(nn.functional.embedding(best, waves))
         selected = self.norm(torch.cat(chosen, dim=1) + self.place(torch.cat(places, dim=1)))
-        return self.align(frequency, selected), selected, levels, logits
+        return self.align(frequency, selected), selected, Selection(levels, logits, kept)
 
     def boxes_cxcywh(self, levels: list[Tensor], images: list[int]) -> Tensor:
         """The face that each location of these images proposes, [images, locations, 4]. Only training asks."""

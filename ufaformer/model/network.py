@@ -10,13 +10,12 @@ from ufaformer.model.decoder import UnifiedDecoder
 from ufaformer.model.encoders import TextEncoder, build_vit
 from ufaformer.model.frequency import FrequencyEncoder
 from ufaformer.model.layers import as_padding, ffn
-from ufaformer.model.mutual import MutualModule
+from ufaformer.model.mutual import MutualModule, Selection
 
 
 class ImageFeatures(NamedTuple):
     features: Tensor  # [B, 1+V, D]: the ViT's class token, then the visual forgery features
-    levels: list[Tensor]  # the pyramid before selection, four of [B, locations, D]
-    level_logits: list[Tensor]  # four of [B, locations]
+    selection: Selection
 
 
 class Outputs(NamedTuple):
@@ -50,8 +49,8 @@ class Network(nn.Module):
         channels = zip(pixels.float().unbind(1), self.config.pixel_mean, self.config.pixel_std, strict=True)
         image = torch.stack([(channel / 255 - mean) / std for channel, mean, std in channels], dim=1)
         tokens = self.vit.forward_features(image.to(self.decoder.pair.dtype))
-        aligned, selected, levels, logits = self.mutual(tokens[:, 1:], self.frequency(image))
-        return ImageFeatures(torch.cat([tokens[:, :1], aligned, selected], dim=1), levels, logits)
+        aligned, selected, selection = self.mutual(tokens[:, 1:], self.frequency(image))
+        return ImageFeatures(torch.cat([tokens[:, :1], aligned, selected], dim=1), selection)
 
     def decode(self, image: Tensor, text: Tensor, mask: Tensor) -> Outputs:
         faces, words, pair = self.decoder(image[:, :1], image[:, 1:], text, as_padding(mask, text))

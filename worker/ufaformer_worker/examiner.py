@@ -2,10 +2,8 @@
 
 import asyncio
 import hashlib
-import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from ufaformer.decoders import decoder_pool
 from ufaformer.errors import InputError
 from ufaformer.evidence import Evidence
 from ufaformer_schemas import InlineImage, Reason
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
 
 MAX_UNDECODED_BYTES = 128 << 20
 BATCHES_DECODED_AHEAD = 4
-MAX_DECODERS = 4  # more would only queue for the interpreter's lock
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Examiner:
         self._fetcher, self._cache, self._telemetry, self._transform = fetcher, cache, telemetry, transform
         self._room, self._undecoded = room, 0
         self._pictures = asyncio.Semaphore(max(32, BATCHES_DECODED_AHEAD * batch_size))
-        self._decoders = _decoder_pool()
+        self._decoders = decoder_pool()
         self._in_flight: dict[str, asyncio.Task[Examined | None]] = {}
         room.set()
 
@@ -138,17 +136,3 @@ class Examiner:
             self._room.set()
         else:
             self._room.clear()
-
-
-def _decoder_pool() -> ThreadPoolExecutor:
-    """Left alone, torch would give each decoder a team of one thread a core, to spin beside the model's."""
-    import torch
-    from threadpoolctl import ThreadpoolController
-
-    libraries = ThreadpoolController()
-
-    def work_alone() -> None:
-        torch.get_num_threads()  # a thread's first call into torch would undo the limit
-        libraries.limit(limits=1, user_api="openmp")
-
-    return ThreadPoolExecutor(min(MAX_DECODERS, os.cpu_count() or 1), "decode", work_alone)

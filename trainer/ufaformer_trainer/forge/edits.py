@@ -56,7 +56,7 @@ def composite(target: Target, rng: Generator) -> Array | None:
         parts = [sum(parts, ())]
     layer = None
     for part in parts:
-        if layer is None or rng.random() < 0.3:
+        if layer is None or rng.random() < 0.5:
             if (donor := target.donors.stranger(face, rng, crisp=rng.random() < 0.3)) is None:
                 return None
             layer = blend.align(donor, image, face)
@@ -147,12 +147,12 @@ class OneDonor:
 Edit = Callable[[Target, Generator], Array | None]
 
 EDITS: dict[Edit, tuple[Kind, float]] = {
-    composite: ("face_swap", 0.36),
-    synthesise: ("face_swap", 0.33),
-    restore: ("face_swap", 0.04),
-    swap: ("face_swap", 0.09),
+    composite: ("face_swap", 0.5),
+    synthesise: ("face_swap", 0.24),
+    restore: ("face_swap", 0.02),
+    swap: ("face_swap", 0.07),
     self_blend: ("face_swap", 0.06),
-    decode: ("face_swap", 0.04),
+    decode: ("face_swap", 0.03),
     change_expression: ("face_attribute", 0.08),
 }
 """Each edit's label, and its share of the forged faces."""

@@ -107,7 +107,7 @@ class Forge:
         photo, layout = Portrait(image, faces[rng.integers(len(faces))]), rng.random()
         if self._sources[index].captions or layout < 0.1:  # a caption describes the whole frame
             staged = scene.whole(photo)
-        elif (other := donors.bystander(rng)) and layout < 0.27:
+        elif (other := donors.bystander(rng)) and layout < 0.3:
             staged = scene.pair(photo, other, rng)
         else:
             staged = scene.single(photo, (other or photo).image, rng)

@@ -27,7 +27,7 @@ def single(photo: Portrait, backdrop: Array, rng: Generator) -> Portrait:
     """One face: mostly a portrait, sometimes small and anywhere, in a frame that is sometimes not square."""
     aspect = np.exp(rng.uniform(-0.3, 0.45)) if rng.random() < 0.2 else 1.0
     size = (round(SIDE * max(aspect, 1)), round(SIDE / min(aspect, 1)))
-    height = rng.uniform(0.22, 0.4) if rng.random() < 0.1 else rng.uniform(0.4, 0.87)
+    height = rng.uniform(0.22, 0.4) if rng.random() < 0.1 else rng.triangular(0.4, 0.8, 0.95)
     return _frame(photo, backdrop, size, height * SIDE, rng)
 
 

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Trains the starter: recipes/starter.sh DATA LISTS OUTPUT, after recipes/split.py. About an hour on one core.
+set -euo pipefail
+data=$1 lists=$2 output=$3
+forging=(--face-detector "$data/yunet" --kinds face_swap --kinds face_attribute --kinds text_attribute)
+
+for part in photos captions; do
+  [ -d "$lists/forged-$part" ] || ufaformer forge "$lists/$part-val.jsonl" --output "$lists/forged-$part" --val-share 0.02 "${forging[@]}"
+done
+exec ufaformer train --preset tiny --name starter --compact --terms "$(dirname "$0")/starter-terms.md" --output "$output" \
+  --forge "$lists/photos-train.jsonl=3" --forge "$lists/captions-train.jsonl=1" "${forging[@]}" \
+  --val "$lists/forged-photos/train.jsonl" --val "$lists/forged-captions/train.jsonl" \
+  --batch-size 12 --micro-batch 12 --max-steps 2500

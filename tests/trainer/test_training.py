@@ -1,0 +1,154 @@
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import squares
+from tests.support.photos import jpeg
+from ufaformer import Detector
+from ufaformer.bundle import WEIGHTS
+from ufaformer.errors import UfaformerError
+from ufaformer_trainer import checkpoint
+from ufaformer_trainer.presets import PRESETS
+from ufaformer_trainer.schedule import Schedule
+
+ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
+
+
+def arguments(labelled, output, steps):
+    flags = f"--preset miniature --precision fp32 --device cpu --max-steps {steps} --checkpoint-seconds 0".split()
+    return ["-m", "ufaformer", "train", "--train", labelled, "--val", labelled, "--output", output, *flags]
+
+
+def variant(labelled, name, change):
+    posts = map(json.loads, labelled.read_text().splitlines())
+    return squares.write(labelled.with_name(name), filter(None, map(change, posts)))
+
+
+def verdict(post):
+    return {"id": post["id"], "image": post["image"], "manipulated": bool(post["fake_image_box"])}
+
+
+def test_a_miniature_overfits_all_four_tasks(train, labelled):
+    bundle = train(labelled, val=[labelled], max_steps=400)
+    figures = bundle.manifest.metrics
+    assert min(figures["auc"], figures["map"], figures["word_f1"]) > 0.97
+    assert figures["iou_manipulated"] > 0.65
+    assert "iou_manipulated" in bundle.card
+    assert {path.name for path in bundle.path.iterdir()} == {*bundle.manifest.files, "manifest.json", "tensorboard"}
+
+
+def test_a_killed_run_resumes_to_the_same_weights(labelled, tmp_path):
+    whole, killed = ([sys.executable, *arguments(labelled, tmp_path / name, 40)] for name in ("whole", "killed"))
+    with subprocess.Popen(whole, env=ONE_THREAD), subprocess.Popen(killed, env=ONE_THREAD) as victim:
+        path = tmp_path / "killed" / checkpoint.NAME
+        while victim.poll() is None and not (path.exists() and torch.load(path)["state"]["step"] > 11):
+            time.sleep(0.02)
+        victim.kill()
+    assert "resuming" in subprocess.run(killed, env=ONE_THREAD, check=True, capture_output=True, text=True).stderr
+    assert (tmp_path / "killed" / WEIGHTS).read_bytes() == (tmp_path / "whole" / WEIGHTS).read_bytes()
+
+
+def test_two_processes_under_torchrun_agree_with_one(train, labelled, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command = [
+        *launcher,
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        *arguments(labelled, tmp_path / "two", 4),
+    ]
+    subprocess.run(command, env=ONE_THREAD | {"GLOO_SOCKET_IFNAME": "lo"}, check=True, timeout=300)
+    one, two = (
+        load_file(train(labelled, val=[labelled], max_steps=4).path / WEIGHTS),
+        load_file(tmp_path / "two" / WEIGHTS),
+    )
+    other = load_file(train(labelled, val=[labelled], max_steps=4, batch_size=4, output="other").path / WEIGHTS)
+
+    def distance(a, b):
+        return sum((a[name] - b[name]).abs().sum() for name in a)
+
+    assert distance(one, two) < 0.01 * distance(one, other)
+
+
+def test_gradients_accumulate_to_the_same_step(train, labelled):
+    # Swaps are contrasted within a micro-batch.
+    labelled = variant(labelled, "no-swaps.jsonl", lambda post: "text_swap" not in post["fake_cls"] and post)
+    whole, parts = (
+        load_file(train(labelled, max_steps=1, micro_batch=n, output=str(n)).path / WEIGHTS) for n in (8, 3)
+    )
+    torch.testing.assert_close(whole["binary_head.2.weight"], parts["binary_head.2.weight"], atol=1e-5, rtol=0)
+
+
+def test_a_checkpoint_from_other_settings_is_refused(train, labelled, monkeypatch):
+    monkeypatch.setattr("ufaformer_trainer.job.Bundle.create", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        train(labelled, checkpoint_seconds=0)
+    with pytest.raises(UfaformerError, match="different seed"):
+        train(labelled, seed=1)
+
+
+def test_heads_that_saw_no_positive_are_null_and_a_refresh_inherits_the_others(train, labelled):
+    faces = variant(labelled, "faces.jsonl", lambda post: post["fake_cls"] in ("orig", "face_swap") and post)
+    parent = train(faces, max_steps=6)
+    child = train(variant(labelled, "verdicts.jsonl", verdict), parent=str(parent.path), output="child")
+    assert parent.manifest.heads == child.manifest.heads == ["face_swap", "faces"]
+    finding = Detector.load(child.path).detect(jpeg(1), "b c d")
+    assert (finding.status, finding.words) == ("scored", None)
+    assert [kind for kind, score in finding.types if score is not None] == ["face_swap"]
+
+
+def test_a_bundle_trained_without_captions_reads_none(train, labelled):
+    detector = Detector.load(train(variant(labelled, "verdicts.jsonl", verdict)).path)
+    assert detector.detect(jpeg(1), "some words") == detector.detect(jpeg(1))
+    assert detector.detect(jpeg(1)).images[0].faces is None
+
+
+def test_too_little_validation_data_keeps_the_parents_threshold(train, labelled, tmp_path):
+    first = train(labelled, val=[labelled])
+    assert (first.manifest.calibration.threshold, first.manifest.calibration.calibrated) == (0.5, False)
+    strict = first.manifest.calibration.model_copy(update={"threshold": 0.8, "calibrated": True})
+    parent = first.copy_to(tmp_path / "strict", note="", calibration=strict)
+    child = train(labelled, val=[labelled], parent=str(parent.path), output="child")
+    assert (child.manifest.calibration.threshold, child.manifest.calibration.calibrated) == (0.8, False)
+    assert "Uncalibrated" in child.card
+
+
+def test_pristine_captions_are_forged_afresh_beside_a_labelled_file(train, labelled, tmp_path):
+    captions = squares.write(tmp_path / "captions.jsonl", [{"text": "The mayor won the vote on Monday"}] * 4)
+    bundle = train(f"{variant(labelled, 'verdicts.jsonl', verdict)}=3", forge=[f"{captions}=1"], compact=True)
+    assert bundle.manifest.heads == ["text_attribute", "words"]
+    assert "75% of draws" in bundle.card
+    assert Detector.load(bundle.path).detect(jpeg(1), "The mayor lost").types.text_attribute is not None
+
+
+def test_training_with_no_manipulated_post_is_refused(train, labelled):
+    with pytest.raises(UfaformerError, match="no manipulated post"):
+        train(variant(labelled, "pristine.jsonl", lambda post: post["fake_cls"] == "orig" and post))
+
+
+def test_minutes_end_a_run_that_has_no_step_limit(train, labelled):
+    assert "Trained from" in train(labelled, max_steps=None, minutes=0.01).card
+
+
+def test_the_base_schedule_is_the_papers():
+    recipe = PRESETS["base"].recipe
+    schedule = Schedule(recipe, 40_000, float("inf"))
+    rates = [recipe.image_rate * schedule.rate_share(step, step / 40_000) for step in (499, 999, 20_000, 40_000)]
+    assert rates == pytest.approx([1e-5, 2e-5, 1.05e-5, 1e-6], rel=0.01)
+    assert (recipe.epochs, recipe.batch_size, recipe.weight_decay, recipe.box_weight) == (50, 256, 0.02, 0.1)
+
+
+def test_the_released_dgm4_folder_trains_as_it_is(train, shared_data, tmp_path):
+    sample = shared_data / "research/dgm4/sample/DGM4"
+    (tmp_path / "DGM4/metadata").mkdir(parents=True)
+    for name in ("origin", "manipulation"):
+        (tmp_path / "DGM4" / name).symlink_to(sample / name)
+    for name in ("train.json", "val.json"):
+        (tmp_path / "DGM4/metadata" / name).symlink_to(sample / "metadata/test.json")
+    assert train(tmp_path / "DGM4").card.count("3 rows, 2 manipulated, 0 left out") == 2
+    assert "3 rows" in train(sample / "metadata/test.json", output="in place").card
