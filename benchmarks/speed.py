@@ -164,9 +164,7 @@ def compare(options):
     print(f"{describe(device)}, {torch.get_num_threads()} cores, torch {torch.__version__}")
     print(f"GFLOP a post: literal {literal:.0f}, ours {ours:.0f}. Ceilings in GFLOP/s:", end=" ")
     print(", ".join(f"{name} {rate:.0f}" for name, rate in ceilings.items()), end="\n\n")
-    print(
-        "| | Posts/s | × first row | Drift | p50 ms | p99 ms | Peak GB | Start s | Of ceiling | Batch × threads × copies |"
-    )
+    print("| | Posts/s | × first | Drift | p50 ms | p99 ms | Peak GB | Start s | Of ceiling | Set-up |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|---|")
     rows = {}
 
@@ -225,9 +223,8 @@ def main():
             with SPAWN.Manager() as manager, ProcessPoolExecutor(options.processes, SPAWN) as pool:
                 barrier = manager.Barrier(options.processes)
                 runs = [pool.submit(end_to_end, half, options, barrier) for _ in range(options.processes)]
-                print(
-                    f"- {len(runs)} processes together: {len(runs) * min(run.result()['rate'] for run in runs):.0f} posts/s."
-                )
+                slowest = min(run.result()["rate"] for run in runs)
+                print(f"- {len(runs)} processes together: {len(runs) * slowest:.0f} posts/s.")
         else:
             from benchmarks.streaming import stream_file
 

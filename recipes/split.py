@@ -66,7 +66,10 @@ def open_data():
             {key: row[key] for key in ("id", "image", "person") if key in row} for row in faces[part] + portraits[part]
         ]
         write(f"photos-{name}.jsonl", [row for row in photos for _ in range(1 if part else turns(row))])
-        write(f"captions-{name}.jsonl", [row for row in captions[part] for _ in range(4 if is_loaded(row) and not part else 1)])
+        write(
+            f"captions-{name}.jsonl",
+            [row for row in captions[part] for _ in range(4 if is_loaded(row) and not part else 1)],
+        )
     write(
         "fairface-test.jsonl",
         [row | {"group": f"{row['race']} {row['gender']}", "fake_cls": "orig"} for row in faces[2]],

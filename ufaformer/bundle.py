@@ -18,7 +18,11 @@ from ufaformer.errors import UfaformerError
 from ufaformer.model.config import NetworkConfig
 from ufaformer_schemas import Kind, ModelId
 
-MANIFEST, WEIGHTS, TOKENIZER, CARD = "manifest.json", "weights.safetensors", "tokenizer.json", "README.md"
+FileName = Literal["weights.safetensors", "tokenizer.json", "README.md"]
+WEIGHTS: FileName = "weights.safetensors"
+TOKENIZER: FileName = "tokenizer.json"
+CARD: FileName = "README.md"
+MANIFEST = "manifest.json"
 STARTER = Path(__file__).parent / "starter"
 
 Head = Literal[Kind, "faces", "words"]
@@ -64,7 +68,7 @@ class Manifest(BaseModel, frozen=True, extra="forbid"):
     word_threshold: float = 0.5
     tuning: list[Tuning] = []
     metrics: dict[str, float | None] = {}  # on the validation data
-    files: dict[Literal["weights.safetensors", "tokenizer.json", "README.md"], str] = {}  # SHA-256 by name
+    files: dict[FileName, str] = {}  # SHA-256 by name
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Bundle:
         try:
             manifest = Manifest.model_validate_json((path / MANIFEST).read_bytes())
             # The card is left out: people edit it.
-            damaged = [name for name in (WEIGHTS, TOKENIZER) if _sha256(path / name) != dict(manifest.files).get(name)]
+            damaged = [name for name in (WEIGHTS, TOKENIZER) if _sha256(path / name) != manifest.files.get(name)]
         except OSError as error:
             raise UfaformerError(f"no bundle at {model}: cannot read {error.filename} ({error.strerror})") from None
         except ValidationError as error:
@@ -135,8 +139,8 @@ class Bundle:
         return Tokenizer.from_file(str(self.path / TOKENIZER))
 
     def _digest(self, *fields: str) -> str:
-        files = {"files": {WEIGHTS, TOKENIZER}}
-        text = self.manifest.model_dump_json(include=dict.fromkeys(("network", "preprocessing", *fields), True) | files)
+        settings = self.manifest.model_dump_json(include={"network", "preprocessing", *fields})
+        text = settings + self.manifest.files[WEIGHTS] + self.manifest.files[TOKENIZER]
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

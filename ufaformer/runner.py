@@ -79,7 +79,7 @@ class Runner:
         cache = self._features
         if new := {picture.sha256: picture.pixels for picture in pictures if picture.sha256 not in cache}:
             # Copies, so that an entry does not keep its whole batch alive.
-            cache.update(zip(new, torch.unbind_copy(self.engine.encode(list(new.values()))), strict=True))
+            cache.update(zip(new, map(torch.clone, self.engine.encode(list(new.values()))), strict=True))
         features = {picture.sha256: cache[picture.sha256] for picture in pictures}
         for sha256 in features:
             cache.move_to_end(sha256)

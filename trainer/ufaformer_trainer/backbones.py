@@ -41,8 +41,10 @@ def pretrained(preset: Preset) -> tuple[Network, Tokenizer]:
 
 @torch.no_grad()
 def _pass_features_through(network: Network) -> None:
-    """Start the pyramid near plain resampling, the image queries as copies of what they attend to, and the text
-    queries at the difference between caption and picture. From random weights, a short run spends most of its steps finding these.
+    """Start where a short run would otherwise spend most of its steps getting to.
+
+    The pyramid begins near plain resampling, the image queries copy what they attend to, and the text queries take
+    the difference between caption and picture.
     """
     pyramid, identity = network.mutual.pyramid, torch.eye(network.config.width)
     for weight in pyramid.enlarge.parameters():

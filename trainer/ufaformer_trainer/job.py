@@ -86,12 +86,13 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
     if settings.compact:
         _round_to_8_bits(network)
     manifest = validation.calibrated(
-        manifest.model_copy(update={"heads": heads}), score(), parent and parent.manifest.calibration
+        manifest.model_copy(update={"heads": heads}), score(), parent.manifest.calibration if parent else None
     )
     start = f"bundle {parent.id.name} ({parent.id.fingerprint})" if parent else f"the `{settings.preset}` preset"
     origin = (
         f"Trained from {start} for {state.step:,} steps of {recipe.batch_size} rows "
-        f"in {state.seconds / 60:.1f} minutes, with seed {settings.seed}. These are the weights of step {state.best_step:,}."
+        f"in {state.seconds / 60:.1f} minutes, with seed {settings.seed}. "
+        f"These are the weights of step {state.best_step:,}."
     )
 
     def write(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The paper's losses (3.1 and 3.3), and three for short runs and refreshes. Each is a sum over examples, so micro-batches add up."""
+"""The paper's losses (3.1 and 3.3), and three for short runs and refreshes. Each is a sum over examples."""
 
 from typing import cast
 
@@ -96,7 +96,7 @@ class Objective(nn.Module):
 
 
 def _contrast(image: Tensor, text: Tensor, batch: Batch) -> Tensor:
-    """Where there are swaps to learn, draws each image towards its own caption and away from the micro-batch's others."""
+    """Where there are swaps to learn, draws each image to its own caption among the micro-batch's."""
     swapped = batch.kinds[:, KINDS.index("text_swap")]
     if not (swapped == 1).any():
         return swapped.new_zeros(())

@@ -45,7 +45,7 @@ class Rehearsal:
 
     def draw(self, index: int, rng: np.random.Generator) -> list[Example]:
         row = self.rows[index]
-        image, donor = _photo(row), _photo(self.rows[rng.integers(len(self.rows))])
+        image, donor = _photo(row), _photo(self.rows[int(rng.integers(len(self.rows)))])
         if image and donor:
             image = composite(image, donor, rng)
         text = row.post.text or " ".join(rng.choice(part) for part in (_SUBJECTS, _DEEDS, _SETTINGS))

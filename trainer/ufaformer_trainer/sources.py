@@ -62,7 +62,7 @@ class LabelledFile:
 
     def draw(self, index: int, rng: np.random.Generator) -> list[Example]:
         row = self.rows[index]
-        images = [row.image(ref) for ref in row.post.image_refs]
+        images: list[Image.Image | None] = [row.image(ref) for ref in row.post.image_refs]
         return [Example(image, row.post.text or "", row.label) for image in images or [None]]
 
     def languages(self) -> set[str]:

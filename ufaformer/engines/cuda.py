@@ -59,7 +59,7 @@ class CudaEngine:
         self.text_ladder = (*range(TEXT_STEP, max_tokens, TEXT_STEP), max_tokens)
         image_stage = ImageStage(network)
         self.eager: tuple[Stage, Stage] = (lambda pixels: [image_stage(pixels)], PairStage(network))
-        self.stages = self.eager
+        self.stages: tuple[Stage, Stage] = self.eager
         self.copies = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
 
     def encode(self, pixels: Sequence[Tensor]) -> Tensor:
@@ -78,8 +78,6 @@ class CudaEngine:
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        if self.stages is not self.eager:
-            return
         try:
             image, pair = (torch.compile(stage, dynamic=True, fullgraph=True) for stage in self.eager)
             pool = torch.cuda.graph_pool_handle() if self.copies else None

@@ -20,6 +20,8 @@ from ufaformer.errors import UfaformerError
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
+__all__ = ["STAGES", "OpenVinoEngine", "ov"]
+
 STAGES = ("image.xml", "pair.xml")
 KEPT_EXPORTS = 6
 

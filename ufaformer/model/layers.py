@@ -63,13 +63,14 @@ class FoldedAttention(Attention):
             logits = logits + padding[:, None, :]
         pooled = (logits.softmax(-1) @ memory).reshape(batch * count, heads, -1).transpose(0, 1)  # [heads, B·Q, D]
         mixed = (pooled @ value.transpose(1, 2)).transpose(0, 1).reshape(batch, count, heads, size)
-        return mixed + self.value.bias.unflatten(0, (heads, size))
+        result: Tensor = mixed + self.value.bias.view(heads, size)
+        return result
 
     def logits(self, queries: Tensor, memory: Tensor) -> Tensor:
         """[B, Q, heads, d] to [B, Q·heads, N]."""
         batch, count, heads, size = queries.shape
         key = self.key.weight.unflatten(0, (heads, size))  # [heads, d, D]
-        probes = (queries * size**-0.5).flatten(0, 1).transpose(0, 1) @ key  # [heads, B·Q, D]
+        probes: Tensor = (queries * size**-0.5).flatten(0, 1).transpose(0, 1) @ key  # [heads, B·Q, D]
         return probes.transpose(0, 1).reshape(batch, count * heads, -1) @ memory.transpose(1, 2)
 
 
