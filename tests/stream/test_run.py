@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -61,6 +62,18 @@ def test_no_process_outlives_a_killed_one(stream, start_worker, bundle_dir, vict
     for child in children:
         wait_until(lambda child=child: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
     assert victim == "parent" or "was killed by SIGKILL" in parent.log.read_text()
+
+
+def test_a_post_that_really_kills_the_process_is_dead_lettered_after_four_deaths(stream, start_worker, bundle_dir):
+    stream.send([post(number, text="poison" if number == 5 else "a caption") for number in range(10)])
+    # A static member takes its own place again, without waiting for the dead one to expire.
+    flags = *stream.flags, "--model", bundle_dir, "--kafka-option.group_instance_id=worker"
+    for _ in range(4):
+        assert start_worker(*flags, module="tests.support.poisoned").wait(servers.PATIENCE) == -signal.SIGKILL
+    start_worker(*flags, module="tests.support.poisoned")
+    stream.await_commit({0: 10})
+    reasons = {report["post_id"]: report["reason"] and report["reason"]["code"] for report in stream.reports()}
+    assert reasons == {f"p{number}": "poison_record" if number == 5 else None for number in range(10)}
 
 
 @pytest.mark.parametrize("missing", ["--input-topic", "--output-topic", "--dead-letter-topic", "--model"])

@@ -59,9 +59,9 @@ def start_worker(bootstrap, tmp_path):
     """start_worker(*flags, env={}) starts `ufaformer run` on the broker. `.log` is the Path of its output."""
     workers = []
 
-    def start(*flags, env=None):
+    def start(*flags, env=None, module="ufaformer"):
         log = tmp_path / f"worker-{len(workers)}.log"
-        command = [sys.executable, "-m", "ufaformer", "run", "--bootstrap-servers", bootstrap, *map(str, flags)]
+        command = [sys.executable, "-m", module, "run", "--bootstrap-servers", bootstrap, *map(str, flags)]
         with log.open("wb") as output:
             worker = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | (env or {}))
         worker.log = log

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from statistics import fmean
 
 import numpy as np
@@ -24,6 +25,7 @@ from ufaformer_trainer.sources import LabelledPost
 TASKS = ("auc", "map", "iou_manipulated", "word_f1")
 MIN_EDITED_WORDS = 50
 _POSTS_AT_ONCE = 128
+_STAND_INS = 63  # odd, since forged files alternate between pristine and manipulated
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,17 @@ class Scored:
 
 def score(runner: Runner, reader: CaptionReader, manifest: Manifest, rows: Sequence[LabelledPost]) -> list[Scored]:
     size = manifest.network.image_size
-    # Captions with no image are all shown beside one pristine photo.
-    pristine = next((row for row in rows if row.label.verdict is False and row.post.image_refs), None)
-    stand_in = _pictures(pristine, size)[0] if pristine else Picture(to_pixels(BLANK, size), *BLANK.size, "", False)
+    # Captions with no image take turns beside some pristine photos, so that no one photo's score colours them all.
+    pristine = [row for row in rows if row.label.verdict is False and row.post.image_refs][:_STAND_INS]
+    blank = Picture(to_pixels(BLANK, size), *BLANK.size, "", False)
+    stand_ins = cycle([_pictures(row, size)[0] for row in pristine] or [blank])
     scored = []
     for start in range(0, len(rows), _POSTS_AT_ONCE):
         posts = [
             (
                 row.label,
                 reader.read(row.post.text if manifest.languages else None, row.post.language),
-                _pictures(row, size) or [stand_in],
+                _pictures(row, size) or [next(stand_ins)],
             )
             for row in rows[start : start + _POSTS_AT_ONCE]
         ]

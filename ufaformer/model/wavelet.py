@@ -21,4 +21,5 @@ def haar(image: Tensor) -> Tensor:
 def _filter(x: Tensor, taps: tuple[float, ...], dim: int) -> Tensor:
     # Elementwise rather than a convolution, which mixed precision would round before the faint HH band is formed.
     even, odd = x.unflatten(dim, (-1, 2)).unbind(dim)
-    return even * taps[1] + odd * taps[0]
+    filtered: Tensor = even * taps[1] + odd * taps[0]
+    return filtered

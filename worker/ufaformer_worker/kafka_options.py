@@ -36,6 +36,8 @@ PRODUCER: dict[str, Any] = {
     "linger_ms": 2,
 }
 
+STATIC_MEMBER = "group_instance_id"
+
 _GUARANTEES = {"acks", "enable_auto_commit", "auto_offset_reset", "transactional_id"}
 _FLAGS = {
     "bootstrap_servers": "--bootstrap-servers",
@@ -50,7 +52,7 @@ _FLAGS = {
     "ssl_keyfile": "--ssl-keyfile",
     "ssl_password": "UFAFORMER_SSL_PASSWORD",
 }
-_TEXT = {"client_id", "group_instance_id", "proxy_url"}
+_TEXT = {"client_id", STATIC_MEMBER, "proxy_url"}
 
 
 def option_name(given: str) -> str:

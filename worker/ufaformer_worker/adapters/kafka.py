@@ -18,7 +18,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from ufaformer.errors import UfaformerError
 from ufaformer.limits import MAX_RECORD_BYTES, MIB
-from ufaformer_worker.kafka_options import CONSUMER, PRODUCER, SHARED, passed_through
+from ufaformer_worker.kafka_options import CONSUMER, PRODUCER, SHARED, STATIC_MEMBER, option_name, passed_through
 from ufaformer_worker.kafka_settings import KafkaSettings
 from ufaformer_worker.messages import Bookmark, DeliveryError, Message, Received, TooLargeError
 
@@ -186,7 +186,8 @@ class Reader(_Consumer):
     """Reads fixed ranges of a topic and joins no group. `group` only names a place for bookmarks."""
 
     def __init__(self, settings: KafkaSettings, topic: str, group: str | None = None) -> None:
-        super().__init__(settings, topic, group, auto_offset_reset="none")
+        options = {name: text for name, text in settings.kafka_option.items() if option_name(name) != STATIC_MEMBER}
+        super().__init__(settings.model_copy(update={"kafka_option": options}), topic, group, auto_offset_reset="none")
 
     def extent(self) -> dict[int, range]:
         """The offsets that each partition holds now."""

@@ -6,7 +6,7 @@ from cyclopts import Parameter, validators
 from ufaformer.bundle import Bundle
 from ufaformer.errors import UfaformerError
 from ufaformer_worker.adapters.kafka import Member, Producer, Reader, require_topics
-from ufaformer_worker.kafka_options import option_name
+from ufaformer_worker.kafka_options import STATIC_MEMBER, option_name
 from ufaformer_worker.kafka_settings import KafkaSettings, StreamSettings
 from ufaformer_worker.messages import Bookmark
 from ufaformer_worker.pipeline import Pipeline
@@ -101,7 +101,7 @@ def _skip_the_backlog(kafka: KafkaSettings, stream: StreamSettings) -> None:
 def _for_child(kafka: KafkaSettings, index: int) -> KafkaSettings:
     """Static members need names of their own."""
     options = {
-        name: f"{value}-{index}" if option_name(name) == "group_instance_id" else value
+        name: f"{value}-{index}" if option_name(name) == STATIC_MEMBER else value
         for name, value in kafka.kafka_option.items()
     }
     return kafka.model_copy(update={"kafka_option": options})
