@@ -11,10 +11,11 @@ from ufaformer_schemas import Report
 
 
 @group()
-def against_the_truth(posts: Mapping[Any, Mapping[str, Any]], reports: Iterable[Report]) -> Iterator[RenderableType]:
+def against_the_truth(posts: Mapping[Any, Mapping[str, Any]], reports: Sequence[Report]) -> Iterator[RenderableType]:
     """`posts` are labelled rows, by id."""
+    threshold = max(report.threshold or 0 for report in reports)
     heading = _columns()
-    heading.add_row("", "Verdict", "Face box", "Words", style="bold")
+    heading.add_row("", f"Verdict (threshold {threshold:.3f})", "Face box", "Words", style="bold")
     yield from ("", heading)
     verdicts = []
     for report in reports:
@@ -22,7 +23,7 @@ def against_the_truth(posts: Mapping[Any, Mapping[str, Any]], reports: Iterable[
         forged = post["fake_cls"] != "orig"
         verdicts.append(right := report.flagged is forged)
         verdict = {True: "suspected", False: "not suspected", None: report.status}[report.flagged]
-        score = "" if report.score is None else f"{report.score:.2f} "
+        score = "" if report.score is None else f"{report.score:.3f} "
         faces = [face.box for image in report.images for face in image.faces or ()]
         rows = _columns()
         rows.add_row(
@@ -43,7 +44,7 @@ def against_the_truth(posts: Mapping[Any, Mapping[str, Any]], reports: Iterable[
 
 
 def _columns() -> Table:
-    return Table.grid(Column(width=10), Column(width=28), Column(width=18), Column())
+    return Table.grid(Column(width=10), Column(width=29), Column(width=18), Column())
 
 
 def _box(corners: Sequence[float]) -> str:
