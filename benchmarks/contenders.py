@@ -44,6 +44,16 @@ def compiled(bundle, device, precision, folder):
     return _in_torch(torch.compile(literal(bundle).to(device, DTYPES[precision]), dynamic=True), device)
 
 
+def graphed(bundle, device, precision, folder):
+    network = torch.compile(literal(bundle).to(device, DTYPES[precision]), mode="reduce-overhead", dynamic=False)
+
+    def padded(pixels, ids, mask):
+        more = (0, -ids.shape[1] % 16)
+        return network(pixels, torch.nn.functional.pad(ids, more), torch.nn.functional.pad(mask, more))
+
+    return _in_torch(padded, device)
+
+
 def onnx_runtime(bundle, device, precision, folder):
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
@@ -120,7 +130,9 @@ def peers(device, half):
     if half == "bf16":
         found["eager bf16"] = eager, half
     found[f"torch.compile {half}"] = compiled, half
-    if device == "cpu":
+    if device == "cuda":
+        found[f"torch.compile {half}, CUDA graphs"] = graphed, half
+    else:
         found["ONNX Runtime fp32"] = onnx_runtime, "fp32"
         found["ONNX Runtime int8"] = onnx_runtime, "int8"
         found[f"OpenVINO {half}"] = partial(openvino, snippets="ENABLE"), half

@@ -9,6 +9,7 @@ import argparse
 import base64
 import json
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -39,7 +40,8 @@ def apart(function, *arguments):
 
 
 def peak_gb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    """Of this process, or of an export that it started."""
+    return max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 2**20
 
 
 def timed_pass(run, batches, pool):
@@ -64,9 +66,9 @@ def bare_network(contender, precision, options):
     ):
         run = make(threads, instances)
         with ThreadPoolExecutor(instances) as pool:
-            for size in [run.batch_size] if hasattr(run, "batch_size") else (1, 4) if on_cpu else (64, 128):
+            for size in [run.batch_size] if hasattr(run, "batch_size") else (1, 4, 8) if on_cpu else (64, 128):
                 trial = workload.batches(samples[: max(4 * cores, size * instances) if on_cpu else 4 * size], size)
-                timed_pass(run, trial[:instances], pool)
+                timed_pass(run, trial[:instances] if on_cpu else 2 * trial, pool)
                 start_up = start_up or time.perf_counter() - began
                 rate = timed_pass(run, trial, pool)[0]
                 if best is None or rate > best[0]:
@@ -74,7 +76,7 @@ def bare_network(contender, precision, options):
     _, run, size, threads, instances = best
     with ThreadPoolExecutor(instances) as pool:
         batches = workload.batches(samples, size)
-        timed_pass(run, batches[:instances], pool)
+        timed_pass(run, batches[:instances] if on_cpu else 2 * batches, pool)
         passes = [timed_pass(run, batches, pool)]
         while len(passes) * options.count / passes[0][0] < options.seconds:
             passes.append(timed_pass(run, batches, pool))
@@ -130,15 +132,15 @@ def arithmetic(options):
     return workload.gflop_per_post(contenders.literal(bundle), samples), ours, workload.ceilings(options.device)
 
 
-def gpu_error(precision, options):
+def gpu_error(model, precision, options):
     """The largest difference of any output from CPU fp32, over the rungs of the ladder."""
     from ufaformer.engines.eager import EagerEngine
     from ufaformer.weights import load_network
 
-    gpu = Detector.load(options.model, device="cuda", precision=precision)
+    gpu = Detector.load(model, device="cuda", precision=precision)
     gpu.warm_up()
     if gpu.runner.engine.stages is gpu.runner.engine.eager:
-        print("Compilation failed, so the GPU ran eagerly.")
+        return float("inf")  # compilation failed, so the graphs are unchecked
     cpu = Detector(gpu.bundle, EagerEngine(load_network(gpu.bundle)), "fp32")
     rows = [row.data for row in read_rows(options.posts)][:70]
     pairs = [
@@ -209,14 +211,17 @@ def main():
     options.device = choose_device("auto").type
     options.count = 512 if options.device == "cuda" else 12 * torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder:
+        # Our bare rows then pay for their export, as the peers do. The JPEG rows start again from it.
+        os.environ["XDG_CACHE_HOME"] = folder
         options.posts = workload.write_posts(options.posts, 4 * options.count, Path(folder))
         options.model = options.model or apart(
             workload.random_bundle, options.preset, options.posts, Path(folder) / "m"
         )
         failed = False
-        for precision, tolerance in GPU_TOLERANCE.items() if options.device == "cuda" else ():
-            error = apart(gpu_error, precision, options)
-            print(f"GPU {precision}: outputs within {error:.5f} of CPU fp32 (tolerance {tolerance})")
+        # Trained weights too, since random ones say little about drift.
+        for model, precision in ((options.model, "bf16"), ("starter", "fp32")) if options.device == "cuda" else ():
+            error, tolerance = apart(gpu_error, model, precision, options), GPU_TOLERANCE[precision]
+            print(f"GPU, {Path(model).name}, {precision}: within {error:.5f} of CPU fp32 (tolerance {tolerance})")
             failed |= not error <= tolerance
         half, rows = compare(options)
         if options.device == "cuda":

@@ -27,17 +27,19 @@ PHOTO_SIZE = (640, 427)
 
 
 def write_posts(source, count, folder):
-    """`count` posts from a file, or from the demo's. Each gets a JPEG of its own, so that nothing is reused."""
+    """`count` posts from a file or the demo, each with a JPEG and a caption of its own, so that nothing is reused."""
     if source is None:
         command = [sys.executable, "-m", "ufaformer_trainer.forge.samples", str(folder / "samples")]
         source = Path(subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip())
     posts = [parse(Post, row.data) for row in islice(read_rows(source), count)]
+    distinct = len({post.text for post in posts}) == count
     with (folder / "posts.jsonl").open("w") as file:
         for number, post in enumerate(islice(cycle(posts), count)):
             photo, jpeg = open_image(read_local(post.image_refs[0], source.parent))[0], io.BytesIO()
             photo.resize(PHOTO_SIZE, Image.Resampling.BICUBIC).save(jpeg, "JPEG", quality=92, comment=str(number))
             (folder / f"{number}.jpg").write_bytes(jpeg.getvalue())
-            print(json.dumps({"id": number, "text": post.text, "image": f"{number}.jpg"}), file=file)
+            text = post.text if distinct else f"{post.text} ({number})"
+            print(json.dumps({"id": number, "text": text, "image": f"{number}.jpg"}), file=file)
     return folder / "posts.jsonl"
 
 

@@ -133,7 +133,8 @@ class Bundle:
 
     @property
     def card(self) -> str:
-        return (self.path / CARD).read_text(encoding="utf-8") if (self.path / CARD).exists() else ""
+        path = self.path / CARD
+        return path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
 
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.from_file(str(self.path / TOKENIZER))
@@ -148,6 +149,9 @@ def require_unused(output: Path) -> None:
     """Commands that end by writing a bundle call this before their slow part."""
     if (output / MANIFEST).exists():
         raise UfaformerError(f"{output} already holds a bundle; choose another folder")
+    for name in (WEIGHTS, TOKENIZER, CARD, releases.POINTER):
+        if (output / name).exists():
+            raise UfaformerError(f"{output} already holds a {name}; choose another folder")
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """The Python API, and the steps that the worker's pipeline runs on its own threads."""
 
 import hashlib
-import io
 import json
-import os
 import threading
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -21,13 +19,10 @@ from ufaformer.engines.choice import build_engine, choose_device, choose_precisi
 from ufaformer.errors import InputError
 from ufaformer.evidence import Evidence
 from ufaformer.images import Picture
-from ufaformer.references import read_local
+from ufaformer.inputs import Images, read_images
 from ufaformer.runner import Pair, Runner
 from ufaformer.text import Caption, CaptionReader
 from ufaformer_schemas import Finding, Reason
-
-ImageInput = str | os.PathLike[str] | bytes | Image.Image
-Images = ImageInput | Sequence[ImageInput] | None
 
 
 class Detector:
@@ -55,7 +50,7 @@ class Detector:
         return cls(bundle, build_engine(bundle, chosen, exactness), exactness)
 
     def detect(self, image: Images, text: str | None = None, language: str | None = None) -> Finding:
-        """Check one post. An image is a path, a `data:` URI, bytes or a Pillow image; a list gives several.
+        """Check one post. An image is a path, a `data:` URI, bytes, an open file or a Pillow image, or a list.
 
         Bad input raises nothing: the finding's status is "failed" and its reason names the cause.
         """
@@ -68,7 +63,7 @@ class Detector:
         findings, remaining = [], iter(pairs)
         # Many batches at a time, so that captions of like length can share one.
         while posts := list(islice(remaining, 16 * self.batch_size)):
-            decoding = [self._decoders.map(self._picture, _listed(post[0])) for post in posts]
+            decoding = [self._decoders.map(self._picture, read_images(post[0])) for post in posts]
             captions = [self.read_caption(*post[1:]) for post in posts]
             prepared = list(zip(captions, map(list, decoding), strict=True))
             usable = [
@@ -101,32 +96,14 @@ class Detector:
         return postprocess.conclude(self.bundle.manifest, caption, images)
 
     def warm_up(self) -> None:
-        """Compile what needs compiling and prove the model on a real forward pass."""
+        """Prove the model on a real forward pass. On a GPU this first compiles it; until then it runs eagerly."""
         with self._lock:
             self.runner.engine.warm_up()
             self.runner.forget()
         self.detect(Image.radial_gradient("L"), "a grey circle")
 
-    def _picture(self, image: ImageInput) -> Picture | Reason:
+    def _picture(self, image: bytes | Reason) -> Picture | Reason:
         try:
-            return self.decode(_bytes(image))
+            return image if isinstance(image, Reason) else self.decode(image)
         except InputError as error:
             return error.reason
-
-
-def _listed(images: Images) -> Sequence[ImageInput]:
-    if images is None:
-        return []
-    return [images] if isinstance(images, str | os.PathLike | bytes | Image.Image) else images
-
-
-def _bytes(image: ImageInput) -> bytes:
-    if isinstance(image, bytes):
-        return image
-    if isinstance(image, Image.Image):
-        # Through a lossless file, so that rotation, transparency and bit depth are treated as for any other image.
-        file = io.BytesIO()
-        portable = image.convert("RGB") if image.mode in ("CMYK", "YCbCr") else image
-        portable.save(file, "PNG", compress_level=0, exif=image.getexif())
-        return file.getvalue()
-    return read_local(os.fspath(image), Path.cwd())

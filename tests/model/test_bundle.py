@@ -60,7 +60,7 @@ def test_the_cache_key_tells_apart_whatever_changes_the_evidence(detector, bundl
         detector.cache_key("cd", detector.read_caption("words")),
         detector.cache_key("ab", detector.read_caption("other")),
         detector.cache_key("ab", detector.read_caption("words", "de")),
-        Detector.load(bundle_dir, precision="bf16").cache_key("ab", detector.read_caption("words")),
+        Detector.load(bundle_dir, device="cpu", precision="int8").cache_key("ab", detector.read_caption("words")),
     ]
     assert len(set(keys)) == len(keys)
 
@@ -68,6 +68,18 @@ def test_the_cache_key_tells_apart_whatever_changes_the_evidence(detector, bundl
 def test_a_bundle_is_never_overwritten(detector, copy):
     with pytest.raises(UfaformerError, match="already holds"):
         detector.bundle.copy_to(copy, note="")
+
+
+def test_a_folder_with_a_readme_of_its_own_is_left_alone(detector, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(UfaformerError, match="README"):
+        detector.bundle.copy_to(tmp_path, note="")
+    assert (tmp_path / "README.md").read_text() == "mine"
+
+
+def test_a_card_saved_by_windows_still_travels(copy, tmp_path):
+    (copy / "README.md").write_bytes("Kärkkäinen and Joo".encode("cp1252"))
+    assert "and Joo" in Bundle.open(copy).copy_to(tmp_path / "next", note="").card
 
 
 def test_compact_weights_are_within_half_a_step(detector, tmp_path):

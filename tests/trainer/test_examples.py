@@ -126,8 +126,8 @@ def test_a_bad_row_is_named_by_file_and_line_and_fails_alone(labelled, change, c
     posts[4] |= change
     with capture_logs() as logs:
         assert len(LabelledFile(squares.write(labelled.with_name("bad.jsonl"), posts))) == len(posts) - 1
-    assert "bad.jsonl:5: " in logs[0]["problem"]
-    assert cause in logs[0]["problem"]
+    assert "bad.jsonl:5: " in logs[1]["problem"]
+    assert cause in logs[1]["problem"]
 
 
 def test_a_file_of_mostly_bad_rows_is_refused(tmp_path):

@@ -14,6 +14,7 @@ from ufaformer import Detector
 from ufaformer.bundle import WEIGHTS
 from ufaformer.errors import UfaformerError
 from ufaformer_trainer import checkpoint
+from ufaformer_trainer.forge.captions import Wording
 from ufaformer_trainer.presets import PRESETS
 from ufaformer_trainer.schedule import Schedule
 
@@ -106,6 +107,26 @@ def test_a_bundle_trained_without_captions_reads_none(train, labelled):
     detector = Detector.load(train(variant(labelled, "verdicts.jsonl", verdict)).path)
     assert detector.detect(jpeg(1), "some words") == detector.detect(jpeg(1))
     assert detector.detect(jpeg(1)).images[0].faces is None
+
+
+def test_a_language_is_claimed_only_when_the_user_says_so(train, labelled):
+    mixed = variant(labelled, "mixed.jsonl", lambda post: post | {"language": "zh" if post["id"] == 0 else "en"})
+    assert train(mixed).manifest.languages == ["en"]
+    assert train(mixed, languages=["zh"], output="told").manifest.languages == ["en", "zh"]
+
+
+def test_a_refresh_rehearses_what_its_parent_knew(train, labelled, monkeypatch):
+    parent = train(labelled, max_steps=150)
+    pristine = variant(labelled, "pristine.jsonl", lambda post: not post["fake_image_box"] and verdict(post))
+    monkeypatch.setattr("ufaformer_trainer.rehearsal.flip", lambda *_: Wording("b z d e"))
+
+    def score(bundle):
+        return Detector.load(bundle.path).detect(labelled.with_name("0-0.png"), "b z d e").score
+
+    refresh = {"parent": str(parent.path), "max_steps": 40, "rate_scale": 30}
+    rehearsed = score(train(pristine, output="rehearsed", **refresh))
+    monkeypatch.setattr("ufaformer_trainer.data.SHARE", 1e-9)
+    assert min(score(parent), rehearsed) > 0.8 > 0.5 > score(train(pristine, output="forgetful", **refresh))
 
 
 def test_too_little_validation_data_keeps_the_parents_threshold(train, labelled, tmp_path):

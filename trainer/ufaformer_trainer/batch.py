@@ -84,7 +84,7 @@ class Collator:
         return _Shot(index, to_pixels(augmentation.image(image), self.image_size), boxes, _kinds(label, FACE_KINDS))
 
     def _pair(self, shot: _Shot, example: Example, rng: np.random.Generator) -> _Pair:
-        label, caption = example.label, self.reader.read(example.text)
+        label, caption = example.label, self.reader.read(example.text, example.language)
         manipulated = UNKNOWN if label.verdict is None else float(label.verdict)
         swap, attribute = _kinds(label, TEXT_KINDS) if caption.read else (UNKNOWN, UNKNOWN)
         words = label.words

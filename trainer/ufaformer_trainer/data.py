@@ -17,7 +17,7 @@ class Data:
     sources: list[Source]
     weights: list[float]
     validation: list[LabelledPost]
-    languages: set[str]
+    captioned: bool
     summary: list[str]  # a line for each file, for the model card
 
     @property
@@ -39,8 +39,10 @@ def open_data(settings: TrainSettings, forging: ForgeSettings, parent: Bundle | 
         f"`{_short(path)}`: {len(source):,} pristine rows, forged afresh"
         for (path, _), source in zip(forge, forges, strict=True)
     ]
-    if parent and files:
-        rows = [row for file in files for row in file.rows]
+    rows = [row for file in files for row in file.rows]
+    if not (parent or forges or any(row.label.verdict for row in rows)):
+        raise UfaformerError("the training data holds no manipulated post; `--forge` makes some from pristine ones")
+    if parent and rows:
         sources.append(
             Rehearsal([row for row in rows if not row.label.verdict] or rows, bool(parent.manifest.languages))
         )
@@ -50,10 +52,8 @@ def open_data(settings: TrainSettings, forging: ForgeSettings, parent: Bundle | 
         f"Training, {weight / sum(weights):.0%} of draws: {name}" for name, weight in zip(names, weights, strict=True)
     ]
     summary += [f"Validation: {_describe(file)}" for file in validation]
-    languages = set().union(*(file.languages() for file in files))
-    if any(source.has_captions for source in forges):
-        languages.add("en")
-    return Data(sources, weights, [row for file in validation for row in file.rows], languages, summary)
+    captioned = any((row.post.text or "").strip() for row in rows) or any(source.has_captions for source in forges)
+    return Data(sources, weights, [row for file in validation for row in file.rows], captioned, summary)
 
 
 def _weighted(text: str) -> tuple[Path, float | None]:

@@ -17,3 +17,4 @@ class Example:
     image: Image.Image | None
     text: str
     label: Label
+    language: str | None = None

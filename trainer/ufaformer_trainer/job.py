@@ -133,14 +133,15 @@ def _recipe(settings: TrainSettings, processes: int) -> Recipe:
 
 def _starting_point(settings: TrainSettings, parent: Bundle | None, data: Data) -> tuple[Network, Tokenizer, Manifest]:
     name = settings.name or settings.output.resolve().name
+    languages = (parent and parent.manifest.languages) or (["en"] if data.captioned else [])
+    languages = sorted({*languages, *settings.languages})
     if parent:
-        languages = sorted(data.languages.union(parent.manifest.languages))
         # What was tuned for the parent's weights says nothing about these.
         manifest = parent.manifest.model_copy(update={"name": name, "languages": languages, "tuning": []})
         return load_network(parent), parent.tokenizer(), manifest
     assert settings.preset
     network, tokenizer = pretrained(PRESETS[settings.preset])
-    return network, tokenizer, Manifest(name=name, network=network.config, heads=[], languages=sorted(data.languages))
+    return network, tokenizer, Manifest(name=name, network=network.config, heads=[], languages=languages)
 
 
 def _schedule(settings: TrainSettings, recipe: Recipe, data: Data) -> Schedule:

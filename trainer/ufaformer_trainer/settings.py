@@ -58,6 +58,9 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid"):
     name: str | None = None
     """The bundle's name in reports. By default, that of its folder."""
 
+    languages: Annotated[list[str], Parameter(consume_multiple=True)] = []
+    """Languages besides English, such as `de`, whose captions the data teaches. Others are left unread."""
+
     terms: Path | None = None
     """A Markdown file with the credit, terms and limits of the data, for the model card."""
 

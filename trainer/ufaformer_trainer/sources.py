@@ -1,7 +1,6 @@
 """Labelled files as sources of examples, checked in full before training starts."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +9,7 @@ import numpy as np
 import structlog
 from PIL import Image
 
+from ufaformer.decoders import decoder_pool
 from ufaformer.errors import InputError, UfaformerError
 from ufaformer.images import open_image
 from ufaformer.postfile import Row, parse, read_rows
@@ -44,7 +44,8 @@ class LabelledFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with ThreadPoolExecutor() as pool:
+        log.info("checking data", file=str(path))
+        with decoder_pool() as pool:
             checked = list(pool.map(self._check, read_rows(path)))
         self.rows = [row for row in checked if isinstance(row, LabelledPost)]
         problems = [row for row in checked if isinstance(row, str)]
@@ -63,12 +64,7 @@ class LabelledFile:
     def draw(self, index: int, rng: np.random.Generator) -> list[Example]:
         row = self.rows[index]
         images: list[Image.Image | None] = [row.image(ref) for ref in row.post.image_refs]
-        return [Example(image, row.post.text or "", row.label) for image in images or [None]]
-
-    def languages(self) -> set[str]:
-        """Those of the captions. One that declares none counts as English, as the text encoders are."""
-        tags = (row.post.language or "en" for row in self.rows if (row.post.text or "").strip())
-        return {tag.replace("_", "-").split("-")[0].lower() for tag in tags}
+        return [Example(image, row.post.text or "", row.label, row.post.language) for image in images or [None]]
 
     def _check(self, row: Row) -> LabelledPost | str:
         try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, repeat
 from statistics import fmean
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.metrics import precision_recall_curve
 
 from ufaformer import calibration
 from ufaformer.bundle import Calibration, Manifest
+from ufaformer.decoders import decoder_pool
 from ufaformer.evidence import Evidence
 from ufaformer.images import Picture, decode, to_pixels
 from ufaformer.metrics import Case, measure
@@ -42,17 +43,14 @@ def score(runner: Runner, reader: CaptionReader, manifest: Manifest, rows: Seque
     blank = Picture(to_pixels(BLANK, size), *BLANK.size, "", False)
     stand_ins = cycle([_pictures(row, size)[0] for row in pristine] or [blank])
     scored = []
-    for start in range(0, len(rows), _POSTS_AT_ONCE):
-        posts = [
-            (
-                row.label,
-                reader.read(row.post.text if manifest.languages else None, row.post.language),
-                _pictures(row, size) or [next(stand_ins)],
-            )
-            for row in rows[start : start + _POSTS_AT_ONCE]
-        ]
-        evidence = iter(runner.score([(picture, caption) for _, caption, pictures in posts for picture in pictures]))
-        scored += [Scored(label, caption, [next(evidence) for _ in pictures]) for label, caption, pictures in posts]
+    with decoder_pool() as pool:
+        for start in range(0, len(rows), _POSTS_AT_ONCE):
+            some = rows[start : start + _POSTS_AT_ONCE]
+            captions = [reader.read(row.post.text if manifest.languages else None, row.post.language) for row in some]
+            albums = [pictures or [next(stand_ins)] for pictures in pool.map(_pictures, some, repeat(size))]
+            posts = list(zip(some, captions, albums, strict=True))
+            evidence = iter(runner.score([(picture, caption) for _, caption, album in posts for picture in album]))
+            scored += [Scored(row.label, caption, [next(evidence) for _ in album]) for row, caption, album in posts]
     return scored
 
 

@@ -42,7 +42,8 @@ def has_bf16(device: torch.device) -> bool:
 
 def precisions(device: torch.device) -> list[Precision]:
     """Those that can run here."""
-    return [name for name in get_args(Precision) if name != "int8" or _uses_openvino(device)]
+    able = {"fp32": True, "bf16": has_bf16(device), "int8": _uses_openvino(device)}
+    return [name for name in get_args(Precision) if able[name]]
 
 
 def choose_precision(name: str, bundle: Bundle, device: torch.device) -> Precision:

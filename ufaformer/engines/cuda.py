@@ -24,10 +24,11 @@ Stage = Callable[..., Sequence[Tensor]]
 
 
 class Graphs:
-    """One captured run of a stage for each shape of its inputs."""
+    """One captured run of a stage for each shape of its inputs. The largest batch must come first."""
 
     def __init__(self, stage: Stage, pool: Any) -> None:
         self.stage, self.pool = stage, pool
+        self.first: Tensor | None = None
         self.captured: dict[
             tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Sequence[Tensor], Sequence[Tensor]]
         ] = {}
@@ -35,7 +36,9 @@ class Graphs:
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes not in self.captured:
-            slots = [tensor.clone() for tensor in inputs]
+            # The first input is by far the largest, so all the graphs read it from one buffer.
+            self.first = inputs[0].clone() if self.first is None else self.first
+            slots = [self.first[: len(inputs[0])].detach(), *(tensor.clone() for tensor in inputs[1:])]
             self.stage(*slots)  # compiling and tuning cannot happen inside a capture
             graph = torch.cuda.CUDAGraph()
             # Thread local, because the old bundle keeps serving on another thread while a new one warms up.
@@ -77,6 +80,7 @@ class CudaEngine:
             return [output[:count] for output in self.stages[1](padded, *text)]
 
     @torch.inference_mode()
+    @torch._dynamo.config.patch(specialize_float=True)  # or constants become host tensors, which a capture cannot copy
     def warm_up(self) -> None:
         try:
             image, pair = (torch.compile(stage, dynamic=True, fullgraph=True) for stage in self.eager)
@@ -89,7 +93,7 @@ class CudaEngine:
                     self.decode(features, ids, ids.bool(), torch.arange(rows))
         except Exception as error:  # no compiler, no Triton, too little memory: slower is better than down
             self.stages = self.eager
-            log.warning("compilation failed, so the model runs eagerly", error=type(error).__name__)
+            log.warning("compilation failed, so the model runs eagerly", cause=repr(error)[:500])
 
     def _upload(self, tensors: list[Tensor]) -> Tensor:
         """Stack in pinned memory and copy on a stream of its own, while the previous batch is still computing."""

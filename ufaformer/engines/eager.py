@@ -30,11 +30,11 @@ class PairStage(nn.Module):
 class EagerEngine:
     """Runs on the device and at the precision of the network's weights."""
 
-    batch_size = 8
     batches_at_once = 1
 
     def __init__(self, network: Network) -> None:
         self.device = network.decoder.pair.device
+        self.batch_size = 8 if self.device.type == "cpu" else 64
         self.image_stage, self.pair_stage = ImageStage(network), PairStage(network)
 
     def encode(self, pixels: Sequence[Tensor]) -> Tensor:

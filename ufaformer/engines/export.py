@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ufaformer.bundle import Bundle
 from ufaformer.engines.eager import ImageStage, PairStage
-from ufaformer.engines.openvino import STAGES, ov
+from ufaformer.engines.openvino import ov
+from ufaformer.engines.store import STAGES
 from ufaformer.weights import load_network, quantize_rows
 
 op = ov.opset13

@@ -1,29 +1,19 @@
-"""The CPU engine: the network exported to OpenVINO. Exports are kept, so later starts build no PyTorch model."""
+"""The CPU engine: the network exported to OpenVINO."""
 
-import hashlib
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ufaformer.bundle import Bundle, Precision
-from ufaformer.errors import UfaformerError
+from ufaformer.engines.store import exported
 
 # OpenVINO reports usage to its makers unless this module fails to import.
 sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 import openvino as ov  # noqa: E402
 
-__all__ = ["STAGES", "OpenVinoEngine", "ov"]
-
-STAGES = ("image.xml", "pair.xml")
-KEPT_EXPORTS = 6
+__all__ = ["OpenVinoEngine", "ov"]
 
 
 class OpenVinoEngine:
@@ -39,10 +29,10 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,  # replicas would all pin themselves to the first cores
             "SNIPPETS_MODE": "DISABLE",  # its fused attention is slow on the decoder's long, single-headed memory
         }
-        folder, core = _exported(bundle, int8=precision == "int8", bf16=bf16), ov.Core()
-        self.image, self.pair = (
-            core.compile_model(folder / name, "CPU", settings).create_infer_request() for name in STAGES
-        )
+        with exported(bundle, int8=precision == "int8", bf16=bf16, runtime=ov.__version__) as stages:
+            self.image, self.pair = (
+                ov.Core().compile_model(path, "CPU", settings).create_infer_request() for path in stages
+            )
 
     def encode(self, pixels: Sequence[Tensor]) -> Tensor:
         return _run(self.image, torch.stack(list(pixels)))[0]
@@ -69,33 +59,3 @@ def _run(request: ov.InferRequest, *inputs: Tensor) -> list[Tensor]:
         torch.from_numpy(output.data).view(torch.bfloat16 if output.element_type == ov.Type.bf16 else torch.float32)
         for output in request.output_tensors
     ]
-
-
-def _exported(bundle: Bundle, *, int8: bool, bf16: bool) -> Path:
-    here = Path(__file__).parent
-    sources = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.parent.glob("model/*.py")]))
-    key = hashlib.sha256(sources + repr((ov.__version__, bundle.weights_id, int8, bf16)).encode()).hexdigest()[:24]
-    folder = _cache() / key
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            staging = Path(scratch) / key
-            staging.mkdir()
-            flags = ["int8"] * int8 + ["bf16"] * bf16
-            command = [sys.executable, "-P", "-m", "ufaformer.engines.export", str(bundle.path), str(staging), *flags]
-            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-                raise UfaformerError(f"cannot prepare the bundle at {bundle.path} for this CPU: {cause}")
-            with suppress(OSError):  # another replica got there first
-                staging.rename(folder)
-        with suppress(OSError):  # or is clearing up too
-            for stale in sorted(folder.parent.glob("[!.]*"), key=os.path.getmtime)[:-KEPT_EXPORTS]:
-                shutil.rmtree(stale.rename(stale.with_name(f".{stale.name}")))
-    os.utime(folder)
-    return folder
-
-
-def _cache() -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ufaformer"  # noqa: PTH111
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else Path(tempfile.mkdtemp(prefix="ufaformer"))
