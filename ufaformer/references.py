@@ -12,6 +12,9 @@ from ufaformer.errors import InputError
 from ufaformer.limits import MAX_IMAGE_BYTES, MIB
 from ufaformer_schemas import InlineImage, well_formed
 
+UNUSABLE = "unusable://"
+"""Keeps the place of an entry in `images` that is no reference."""
+
 # Two letters at least, so that C:\photos is a path.
 _SCHEME = re.compile(r"\s*(?:(data|file):|([a-z][a-z0-9+.-]{1,31})://)", re.IGNORECASE)
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
@@ -32,6 +35,8 @@ def read_local(ref: str | InlineImage, base: Path | None) -> bytes:
     """Read base64, a data: URI or a path. `base` is the folder of the posts file; without one, paths are refused."""
     if not ref:
         raise InputError("image_unavailable", "the post gives no URL for this image yet", retryable=True)
+    if ref == UNUSABLE:
+        raise InputError("image_refused", "this entry of the post's images gives no URL, path or base64")
     scheme = scheme_of(ref)
     if isinstance(ref, InlineImage):
         data = _from_data_uri(ref.base64) if scheme_of(ref.base64) == "data" else _from_base64(ref.base64)

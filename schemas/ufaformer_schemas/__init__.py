@@ -1,7 +1,7 @@
 """The formats that cross process boundaries: posts and labels in, reports out."""
 
 from ufaformer_schemas.label import FACE_KINDS, KINDS, TEXT_KINDS, Box, Kind, Label
-from ufaformer_schemas.post import InlineImage, Post, well_formed
+from ufaformer_schemas.post import InlineImage, Post, read_flag, well_formed
 from ufaformer_schemas.reasons import Code, Reason
 from ufaformer_schemas.report import (
     Face,
@@ -35,5 +35,6 @@ __all__ = [
     "Status",
     "TypeScores",
     "Word",
+    "read_flag",
     "well_formed",
 ]

@@ -6,6 +6,14 @@ from typing import Self
 from pydantic import BaseModel, Field, StrictInt, StrictStr, field_validator, model_validator
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# As databases and spreadsheets export them, with their ways of writing no value.
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "", "null", "none", "nan", "\\n"), False)
+
+
+def read_flag(value: object) -> bool | None:
+    """A yes or a no, or None if the value is not clearly either."""
+    return _FLAGS.get(str(value).strip().lower()) if isinstance(value, str | int | float | None) else None
 
 
 def well_formed(text: str) -> str:
@@ -27,6 +35,7 @@ class Post(BaseModel, frozen=True):
     image: str | InlineImage | None = Field(None, description="A URL, a data: URI or, in files only, a path")
     images: list[str | InlineImage] | None = Field(None, description="Several images, in place of `image`")
     language: str | None = Field(None, description="The caption's BCP 47 tag, such as en-US, or several with commas")
+    deleted: bool = Field(False, description="True retracts the post")
 
     @property
     def image_refs(self) -> list[str | InlineImage]:
@@ -46,6 +55,13 @@ class Post(BaseModel, frozen=True):
     @classmethod
     def _encodable(cls, value: object) -> object:
         return well_formed(value) if isinstance(value, str) else value
+
+    @field_validator("deleted", mode="before")
+    @classmethod
+    def _clear_flag(cls, value: object) -> bool:
+        if (flag := read_flag(value)) is None:
+            raise ValueError("must be true or false, yes or no, 1 or 0, or empty")
+        return flag
 
     @model_validator(mode="after")
     def _one_image_field(self) -> Self:

@@ -5,6 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from ufaformer.errors import InputError
+from ufaformer.postfile import read_rows
+from ufaformer.references import read_local
 from ufaformer_worker.mapping import Mapper, MappingSettings
 from ufaformer_worker.mapping.markup import visible_text
 
@@ -74,6 +77,39 @@ def test_fields_are_mapped_and_passed_through():
     assert outline(mapped(record | {"op": "remove"}, **options)) == (7, "deleted")
     assert outline(mapped(record | {"type": "like"}, **options)) == (None, "not_a_post")
     assert outline(mapped(record | {"user": {}}, **options)) == (7, "invalid_post")
+
+
+def mapped_row(tmp_path, content, **options):
+    (tmp_path / "posts.csv").write_text(content)
+    (row,) = read_rows(tmp_path / "posts.csv")
+    return Mapper(MappingSettings(**options)).map(row.data)
+
+
+@pytest.mark.parametrize("options", [{}, {"deleted_field": "Deleted"}])
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [("f N NULL \\N 0.0 False ", 1), ("t Y TRUE 1 1.0", "deleted"), ("FALSCH 2 2026-03-01", "invalid_post")],
+)
+def test_only_a_clear_yes_retracts_a_post(tmp_path, cells, expected, options):
+    for cell in cells.split(" "):
+        assert outline(mapped_row(tmp_path, f"id,image,Deleted\n1,a.jpg,{cell}\n", **options)) == ("1", expected)
+
+
+def test_an_expression_can_name_a_column_as_its_header_spells_it(tmp_path):
+    options = {"id_field": '"Post ID"', "text_field": "Text", "image_field": "Image", "pass_field": {"a": "Language"}}
+    result = mapped_row(tmp_path, "Post ID,Text,Image,Language\n1,hi,a.jpg,en\n", **options)
+    assert (result.post_id, result.post.text, result.post.image_refs) == ("1", "hi", ["a.jpg"])
+    assert result.fields == {"a": "en"}
+    assert mapped({"id": 1, "Text": "own", "text": "other", "image": "a"}, text_field="Text").post.text == "own"
+
+
+@pytest.mark.parametrize("options", [{}, {"url_template": "https://cdn.example/{image}"}])
+def test_a_bad_entry_among_images_fails_alone(options):
+    good, bad = mapped({"id": 1, "images": ["a.jpg", {"url": "b"}]}, **options).post.image_refs
+    assert good.endswith("a.jpg")
+    with pytest.raises(InputError, match="gives no URL"):
+        read_local(bad, None)
+    assert outline(mapped({"id": 1, "images": [{"url": "b"}]}, **options)) == (1, "invalid_post")
 
 
 def test_a_value_cannot_climb_out_of_its_template():

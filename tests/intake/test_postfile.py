@@ -33,6 +33,7 @@ FORMS = {
     "semicolons.csv": SEMICOLONS,
     "excel.csv": "sep=;\n" + SEMICOLONS + ";;\n;;\n",
     "titled.csv": "Posts to check, January\n\n" + CSV.replace("id,text,image", "ID, Text ,IMAGE"),
+    "padded.csv": "Posts to check,,\nExported,January,\n,,\n" + CSV,
     "joined.csv": CSV.replace("p3", "\ufeffid,text,image\np3"),
     "tabs.tsv": 'id\ttext\timage\n007\tCafé; "open", at last\ta.jpg\np2\t"two\nlines"\tb.jpg\np3\t\tc.jpg\n',
 }
@@ -120,6 +121,20 @@ def test_a_pipe_can_be_read(tmp_path):
 
 def test_columns_of_the_users_own_keep_their_names(read):
     assert read("Uid;Photo URL\n1;a.jpg\n")[0].data == {"Uid": "1", "Photo URL": "a.jpg"}
+
+
+@pytest.mark.parametrize("title", ["", "Posts, January\n\n", "Posts,,,\nExported,January,,\n,,,\n"])
+@pytest.mark.parametrize("first", ["uid", "id"])
+@pytest.mark.parametrize(
+    "row", ["text,hello,", "image,Text,b.jpg", "text,,", "text,id,b.jpg", 'x,"a\nimage\nb",', "a|text"]
+)
+def test_a_cell_that_is_a_known_name_does_not_make_its_row_the_header(read, title, first, row):
+    rows = read(f"{title}{first},kind,body,url\n1,photo,hi,a.jpg\n2,{row}\n3,photo,yo,c.jpg\n")
+    assert [row.data[first] for row in rows] == ["1", "2", "3"]
+
+
+def test_a_title_is_passed_over_when_the_last_column_is_empty(read):
+    assert outline(read("Posts,January,\nid,text,Notes\n1,a,\n2,b,\n")) == [(3, "1"), (4, "2")]
 
 
 def test_a_cell_can_hold_an_inline_image(read):

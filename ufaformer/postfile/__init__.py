@@ -7,10 +7,10 @@ from pathlib import Path
 from ufaformer.errors import UfaformerError
 from ufaformer.postfile.rows import Row, load_json, parse
 from ufaformer.postfile.source import Source
-from ufaformer.postfile.tables import read_table
+from ufaformer.postfile.tables import column_name, read_table
 from ufaformer.postfile.values import read_lines, read_values
 
-__all__ = ["Row", "load_json", "parse", "read_rows"]
+__all__ = ["Row", "column_name", "load_json", "parse", "read_rows"]
 
 # An array of objects, or objects that are indented over several lines, as jq prints them.
 _MULTILINE_JSON = re.compile(r"\s*(\[\s*([{\]]|\Z)|\{[ \t]*\n\s*\")")

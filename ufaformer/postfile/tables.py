@@ -2,9 +2,11 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from statistics import multimode
+from typing import Any, NamedTuple
 
 from ufaformer.errors import InputError, UfaformerError
 from ufaformer.limits import MAX_RECORD_BYTES
@@ -25,6 +27,31 @@ _BETWEEN_IMAGES = re.compile(
 )
 
 
+class _Line(NamedTuple):
+    """A line that may be the header, split at one delimiter."""
+
+    number: int
+    delimiter: str
+    names: list[str]
+
+    @property
+    def known(self) -> int:
+        return len(_KNOWN.intersection(self.names))
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def width(self) -> int:
+        return max((column for column, name in enumerate(self.names, 1) if name), default=0)
+
+    @property
+    def is_surely_header(self) -> bool:
+        has_id = not {"id", "post_id"}.isdisjoint(self.names)
+        return self.known > 1 and (self.known == self.width or (has_id and 2 * self.known > self.width))
+
+
 def read_table(source: Source, path: Path) -> Iterator[Row]:
     """The rows under the header, without their empty cells."""
     if not source.peek().strip():
@@ -36,7 +63,7 @@ def read_table(source: Source, path: Path) -> Iterator[Row]:
         try:
             if (cells := _take_cells(source, delimiter)) is None:
                 return
-            repeats_header = cells and _name(cells[0]) == names[0] and list(map(_name, cells)) == names
+            repeats_header = cells and column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names
             if any(map(str.strip, cells)) and not repeats_header:
                 yield Row(number, _record(names, cells))
         except InputError as error:
@@ -44,17 +71,8 @@ def read_table(source: Source, path: Path) -> Iterator[Row]:
 
 
 def _take_header(source: Source, path: Path) -> tuple[str, list[str]]:
-    # A title or Excel's "sep=;" may come first. The header is the line with the most names that we know;
-    # in a file whose own names will be mapped, it is the first of the widest.
-    candidates = [
-        (number, delimiter, [_name(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])])
-        for number, line in enumerate(source.peek().split("\n")[:_HEADER_WITHIN_LINES])
-        for delimiter in _DELIMITERS
-    ]
-    known = max(candidates, key=lambda candidate: len(_KNOWN.intersection(candidate[2])))
-    wide = (found for found in candidates if sum(map(bool, found[2])) > 1)
-    header = known if _KNOWN.intersection(known[2]) else next(wide, None)
-    if header is None or "\0" in "".join(header[2]):
+    header = _find_header(source.peek().split("\n")[:_HEADER_WITHIN_LINES])
+    if header is None or "\0" in "".join(header.names):
         raise UfaformerError(f"{path} is not JSON, JSON Lines, or UTF-8 CSV with a header such as id,text,image")
     number, delimiter, names = header
     if repeated := sorted(name for name in _KNOWN if names.count(name) > 1):
@@ -64,7 +82,32 @@ def _take_header(source: Source, path: Path) -> tuple[str, list[str]]:
     return delimiter, names
 
 
-def _name(cell: str) -> str:
+def _find_header(texts: list[str]) -> _Line | None:
+    """A title or Excel's "sep=;" may come first, and a cell of data may happen to be a name that we know."""
+    lines = [
+        _Line(number, delimiter, [column_name(cell) for cell in next(csv.reader([text], delimiter=delimiter), [])])
+        for number, text in enumerate(texts)
+        for delimiter in _DELIMITERS
+    ]
+    likeliest = max(lines, key=lambda line: line.known)
+    if likeliest.is_surely_header:
+        return likeliest
+    # Otherwise it is the first line that is as wide as the table, which a title is not, even when it is padded.
+    wide = [line for line in lines if line.filled > 1]
+    splits = Counter(line.delimiter for line in wide)
+    delimiter = max(_DELIMITERS, key=lambda each: (splits[each], each == likeliest.delimiter))
+    table = [line for line in wide if line.delimiter == delimiter]
+    cells = min(multimode(len(line.names) for line in table), default=0)
+    width = min(multimode(line.width for line in table), default=0)
+    full = (line for line in table if len(line.names) >= cells and width <= line.width < 2 * line.filled)
+    first = next(full, None)
+    if not likeliest.known:
+        return first or next(iter(table), None)
+    return first if first and first.number < likeliest.number and len(table) > 1 else likeliest
+
+
+def column_name(cell: str) -> str:
+    """A name that we know in its one spelling, and any other as it is."""
     cell = cell.strip().strip('"\ufeff')
     plain = re.sub(r"[\s-]+", "_", cell.lower())
     return plain if plain in _KNOWN else cell

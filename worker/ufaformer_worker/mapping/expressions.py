@@ -10,6 +10,7 @@ from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions
 
 from ufaformer.errors import InputError
+from ufaformer.postfile import column_name
 from ufaformer_schemas import well_formed
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
@@ -26,11 +27,16 @@ class Expression:
         except JMESPathError:
             hint = 'a name with a space, a hyphen or a $ goes in double quotes, as in "image-url"'
             raise ValueError(f"{text!r} is not a JMESPath expression: {hint}") from None
-        if unknown := set(_functions(self._compiled.parsed)) - set(Functions.FUNCTION_TABLE):
+        if unknown := set(_names(self._compiled.parsed, "function_expression")) - set(Functions.FUNCTION_TABLE):
             raise ValueError(f"JMESPath has no function {unknown.pop()}()")
         self._text = text
+        # A file's `Text` or `Post ID` column is read, and published, as `text` or `post_id`.
+        fields = _names(self._compiled.parsed, "field")
+        self._respelt = {name: known for name in fields if (known := column_name(name)) != name}
 
     def __call__(self, record: object) -> Any:
+        if self._respelt and isinstance(record, dict):
+            record = {name: record.get(known) for name, known in self._respelt.items()} | record
         try:
             return self._compiled.search(record)
         except (ValueError, TypeError, OverflowError):  # their messages quote the record
@@ -62,9 +68,9 @@ class UrlTemplate:
         return text if self._literals[0].startswith("s3:") else quote(text, safe="/:")
 
 
-def _functions(node: object) -> Iterator[str]:
+def _names(node: object, kind: str) -> Iterator[str]:
     if isinstance(node, dict):
-        if node["type"] == "function_expression":
+        if node["type"] == kind:
             yield node["value"]
         for child in node["children"]:
-            yield from _functions(child)
+            yield from _names(child, kind)

@@ -7,7 +7,8 @@ from typing import Any
 from ufaformer.errors import InputError
 from ufaformer.limits import MAX_ID_CHARS, MAX_IMAGES, MAX_PASSED_CHARS
 from ufaformer.postfile import load_json, parse
-from ufaformer_schemas import Post, Reason, Status, well_formed
+from ufaformer.references import UNUSABLE
+from ufaformer_schemas import Post, Reason, Status, read_flag, well_formed
 from ufaformer_worker.mapping.expressions import Expression, UrlTemplate
 from ufaformer_worker.mapping.markup import visible_text
 from ufaformer_worker.mapping.presets import PRESETS, Json
@@ -70,7 +71,7 @@ class Mapper:
             if post_id is None:
                 wanted = f"an integer, or a string of 1 to {MAX_ID_CHARS:,} characters"
                 raise InputError("invalid_post", f"the post has no id that is {wanted}; --id-field says where it is")
-            if _is_true(found.get("deleted")):
+            if self._deletes(post_id, found.pop("deleted", None)):
                 return Mapped(post_id, None, fields, "retracted", _DELETED)
             post = self._post(found, record)
         except InputError as error:
@@ -78,6 +79,11 @@ class Mapper:
         if not post.image_refs:
             return Mapped(post_id, None, fields, "not_applicable", _NO_IMAGE)
         return Mapped(post_id, post, fields)
+
+    def _deletes(self, post_id: str | int, value: object) -> bool:
+        if "deleted" in self._overrides and not isinstance(value, str):
+            return bool(value)  # an expression may pick out an object that only deletions have
+        return value is not None and parse(Post, {"id": post_id, "deleted": value}).deleted
 
     def _post(self, found: Json, record: Json) -> Post:
         if "images" in self._overrides:
@@ -89,16 +95,33 @@ class Mapper:
             images = images if isinstance(images, list) else [images]
             if len(images) > MAX_IMAGES:
                 raise InputError("too_many_images", f"the post has {len(images)} images; the limit is {MAX_IMAGES}")
-            # An entry with no URL keeps its place, and fails alone.
-            found["images"] = ["" if image in (None, "") else self._reference(record, image) for image in images]
+            found["images"] = self._references(record, images)
         if isinstance(tags := found.get("language"), list):
             found["language"] = ",".join(map(str, tags))
         if self._html and isinstance(found.get("text"), str):
             found["text"] = visible_text(found["text"])
         return parse(Post, found)
 
+    def _references(self, record: Json, images: list[object]) -> list[object]:
+        """An empty or bad entry keeps its place, and fails alone. If all are bad, the post fails with the cause."""
+        references: list[object] = []
+        errors = []
+        for image in images:
+            try:
+                references.append("" if image in (None, "") else self._reference(record, image))
+            except InputError as error:
+                references.append(UNUSABLE)
+                errors.append(error)
+        if errors and len(errors) == len(images):
+            raise errors[0]
+        return references
+
     def _reference(self, record: Json, image: object) -> object:
-        return self._template(record, image) if self._template else image
+        if self._template:
+            return self._template(record, image)
+        if not isinstance(image.get("base64") if isinstance(image, dict) else image, str):
+            raise InputError("invalid_post", 'an image must be a URL, a path or {"base64": ...}')
+        return image
 
     def _pass_through(self, record: Json) -> Json:
         if not self._passed:
@@ -120,4 +143,4 @@ def _usable_id(value: object) -> str | int | None:
 
 def _is_true(value: object) -> bool:
     # Every cell of a CSV file is a string.
-    return value.strip().lower() not in ("", "false", "no", "0") if isinstance(value, str) else bool(value)
+    return bool(value) and read_flag(value) is not False
