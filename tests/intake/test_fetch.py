@@ -16,7 +16,7 @@ from tests.support.s3 import s3_bucket  # noqa: F401
 from ufaformer import references
 from ufaformer.errors import InputError
 from ufaformer.limits import MAX_IMAGE_BYTES
-from ufaformer_worker.adapters.fetch import Fetcher, FetchSettings, addresses
+from ufaformer_worker.adapters.fetch import Fetcher, FetchSettings, addresses, outage
 from ufaformer_worker.adapters.fetch.outage import OutageWatch
 
 PHOTO = reply(b"photo")
@@ -324,6 +324,76 @@ def test_one_hung_host_among_healthy_ones_fails_without_a_turn_for_each_post(hos
     assert results[1::3] == results[2::3] == [b"photo"] * 60
     assert set(map(verdict, results[::3])) == {("image_unavailable", True)}
     assert len(other.requests) < 60
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_host_that_starts_denying_everything_is_an_outage(host, status):
+    url = host.add(PHOTO, reply(status=status))
+
+    async def scenario(get):
+        await get(url)
+        tasks = [asyncio.create_task(get(url)) for _ in range(20)]
+        await asyncio.sleep(1.5)
+        assert not any(task.done() for task in tasks)
+        host.routes["/0.jpg"] = [PHOTO]
+        return await asyncio.gather(*tasks)
+
+    assert run(scenario, fetch_timeout=1) == [b"photo"] * 20
+
+
+def test_denied_urls_on_a_host_that_serves_others_are_no_outage(host):
+    denied = host.add(reply(status=403))
+    results = fetch_all([denied, denied, host.add(PHOTO)] * 10)
+    assert results[2::3] == [b"photo"] * 10
+    assert set(map(verdict, results[::3])) == {("image_refused", False)}
+
+
+def test_a_dead_host_is_waited_for_once_and_then_gets_one_attempt_a_post_until_it_returns(host):
+    url = host.add(DOWN)
+
+    async def scenario(get):
+        await asyncio.gather(*(get(url) for _ in range(12)))
+        host.requests.clear()
+        reasons = await asyncio.gather(*(get(url) for _ in range(12)))
+        assert set(map(verdict, reasons)) == {("image_unavailable", True)}
+        assert len(host.requests) == 12
+        host.routes["/0.jpg"] = [PHOTO]
+        return await asyncio.gather(*(get(url) for _ in range(12)))
+
+    assert run(scenario, fetch_timeout=3, fetch_outage_wait=0.5) == [b"photo"] * 12
+
+
+def test_a_dead_host_that_hangs_is_not_asked_again_at_once(host):
+    url = host.add(silence)
+
+    async def scenario(get):
+        await asyncio.gather(*(get(url) for _ in range(12)))
+        host.requests.clear()
+        return await get(url)
+
+    assert verdict(run(scenario, fetch_timeout=1.5, fetch_outage_wait=0)) == ("image_unavailable", True)
+    assert host.requests == []
+
+
+@pytest.mark.parametrize(("earlier", "hosts", "waits"), [(30, 1, False), (2, 1, True), (0, 3, True)])
+def test_a_new_host_gets_the_short_wait_only_when_the_real_one_is_known(
+    host, other, monkeypatch, earlier, hosts, waits
+):
+    monkeypatch.setattr(outage, "STRANGER_SECONDS", 0.1)
+    monkeypatch.setattr(addresses, "is_public", lambda _: True)
+    urls = [named(other.add(DOWN), f"cdn{number % hosts}.test") for number in range(12)]
+
+    async def scenario(get):
+        for _ in range(earlier):
+            await get(host.add(PHOTO))
+        done, waiting = await asyncio.wait(
+            [asyncio.create_task(get(url)) for url in urls], timeout=1.5 if waits else 20
+        )
+        for task in waiting:
+            task.cancel()
+        return len(done)
+
+    assert run(scenario, fetch_timeout=0.5) == (0 if waits else 12)
 
 
 def test_earlier_successes_do_not_hide_an_outage_on_a_quiet_topic():

@@ -100,6 +100,7 @@ def test_a_dry_run_explains_recent_records_and_leaves_no_trace(stream, cli, bund
     assert status == 0
     assert out.startswith("Of 5 recent records, 2 would be scored (")
     assert "1 skipped and 2 refused" in out
+    assert "A caption was read in 2 of the 2 scored" in out
     assert all(reason in out for reason in ("no_image", "image_refused", "invalid_json"))
     assert f"Before a real run: topic {absent} does not exist" in out
     assert (stream.committed(), stream.letters()) == ({}, [])

@@ -30,18 +30,17 @@ def rehearse(kafka: KafkaSettings, stream: StreamSettings, settings: PipelineSet
     records = read_recent(kafka, stream.input_topic, sample)
     if not records.at_most:
         raise UfaformerError(f"topic {stream.input_topic} is empty, so there is nothing to try")
-    # Someone is watching: a dead image host is news to them, not something to wait out.
-    settings = settings.model_copy(update={"fetch": settings.fetch.model_copy(update={"fetch_outage_wait": 0})})
     counts: Counter[tuple[str, str]] = Counter()
     examples: dict[tuple[str, str], Report] = {}
-    flagged = 0
-    with Pipeline(settings) as pipeline:
+    flagged = captions = 0
+    with Pipeline(settings, replay=True) as pipeline:
         for outcome in track(pipeline.map(records), "trying", records.at_most):
             report = outcome.report
             kind = report.status, report.reason.code if report.reason else ""
             counts[kind] += 1
             examples.setdefault(kind, report)
             flagged += bool(report.flagged)
+            captions += report.text_read is not None
 
     table = Table("Records", "Status", "Reason", "For example", box=None)
     fates: Counter[str] = Counter()
@@ -52,7 +51,8 @@ def rehearse(kafka: KafkaSettings, stream: StreamSettings, settings: PipelineSet
         fates[FATES[status]] += count
     console = Console(highlight=False, markup=False)
     print(f"Of {counts.total()} recent records, {fates['scored']} would be scored ({flagged} flagged),", end=" ")
-    print(f"{fates['skipped']} skipped and {fates['refused']} refused.\n")
+    print(f"{fates['skipped']} skipped and {fates['refused']} refused.")
+    print(f"A caption was read in {captions} of the {fates['scored']} scored.\n")
     console.print(table)
     print("\nNothing was committed or produced.")
     with Reader(kafka, stream.input_topic) as reader:

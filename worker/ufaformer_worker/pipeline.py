@@ -36,7 +36,7 @@ class Pipeline:
     scored in batches on the model's own thread.
 
     Args:
-        replay: Mark the reports as coming from a replay.
+        replay: Mark the reports as coming from a replay. Someone is waiting for it, so no outage is waited out.
         detector: Serve this one instead of loading `settings.model`.
         transform: Alters each image's bytes before scoring.
         follow: Change bundles when the managed folder `settings.model` does.
@@ -63,7 +63,7 @@ class Pipeline:
 
             self._cache = Cache(cache, self._telemetry)
         self._room = asyncio.Event()
-        self._fetcher = Fetcher(settings.fetch, self._room)
+        self._fetcher = Fetcher(settings.fetch, self._room, patient=not replay)
         self._latest: dict[str, asyncio.Task[Any]] = {}  # the newest unfinished record of each post
 
     def __enter__(self) -> Self:

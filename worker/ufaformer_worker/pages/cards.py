@@ -74,7 +74,7 @@ def make_cards(
     for card in sorted(cards, key=lambda card: card.report.source.offset or card.report.source.line or 0):
         by_id[str(card.report.post_id)].append(card)
     mapper, loop = Mapper(mapping), Loop()
-    fetcher = Fetcher(fetch.model_copy(update={"fetch_outage_wait": 0}))
+    fetcher = Fetcher(fetch, patient=False)
 
     def started() -> Iterator[tuple[list[tuple[Card, bool]], Future[Shown]]]:
         for position, record in enumerate(track(records if cards else (), "finding posts")):

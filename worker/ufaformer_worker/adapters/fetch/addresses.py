@@ -53,8 +53,7 @@ class GuardedNetwork(httpcore2.AsyncNetworkBackend):
         socket_options: Iterable[httpcore2.SOCKET_OPTION] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
         addresses = await self._look_up(host)
-        allowed = any(fnmatchcase(host.removesuffix("."), pattern) for pattern in self._allowed)
-        if not allowed and not all(map(is_public, addresses)):
+        if not self.allows(host) and not all(map(is_public, addresses)):
             raise InputError("image_refused", f"{host} is not a public address; --allow-host permits one by name")
         *others, last = addresses
         for address in others:
@@ -63,6 +62,9 @@ class GuardedNetwork(httpcore2.AsyncNetworkBackend):
             except (httpcore2.ConnectError, httpcore2.ConnectTimeout):
                 continue
         return await self._network.connect_tcp(last, port, timeout)
+
+    def allows(self, host: str) -> bool:
+        return any(fnmatchcase(host.removesuffix("."), pattern) for pattern in self._allowed)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

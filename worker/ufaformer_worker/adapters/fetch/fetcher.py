@@ -6,10 +6,9 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from weakref import WeakValueDictionary
 
 import structlog
 
@@ -17,8 +16,8 @@ from ufaformer.errors import InputError
 from ufaformer.limits import MIB
 from ufaformer.references import check_image_bytes, read_local, scheme_of
 from ufaformer_schemas import InlineImage
-from ufaformer_worker.adapters.fetch.errors import UnavailableError
-from ufaformer_worker.adapters.fetch.outage import MIN_FAILURES, OutageWatch
+from ufaformer_worker.adapters.fetch.errors import DeniedError, UnavailableError
+from ufaformer_worker.adapters.fetch.outage import History, OutageWatch
 from ufaformer_worker.adapters.fetch.settings import FetchSettings
 
 if TYPE_CHECKING:
@@ -33,6 +32,7 @@ Download = Callable[[], AsyncGenerator[bytes, None]]
 _LARGE_BYTES = 2 * MIB
 _LARGE_AT_ONCE = 16
 _FILES_AT_ONCE = 4
+_HOSTS_REMEMBERED = 4096
 _FIRST_DELAY = 0.25
 _SECONDS_BETWEEN_WARNINGS = 30
 
@@ -40,23 +40,28 @@ _SECONDS_BETWEEN_WARNINGS = 30
 @dataclass
 class _Host:
     name: str
+    history: History
     slots: asyncio.Semaphore
     large: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LARGE_AT_ONCE // 2))
-    failures_in_a_row: int = 0
 
 
 class Fetcher:
-    """Used from one event loop, inside `async with`. No read or download starts while `room` is clear."""
+    """Used from one event loop, inside `async with`. No read or download starts while `room` is clear.
 
-    def __init__(self, settings: FetchSettings, room: asyncio.Event | None = None) -> None:
+    Only a `patient` one waits out an outage.
+    """
+
+    def __init__(self, settings: FetchSettings, room: asyncio.Event | None = None, *, patient: bool = True) -> None:
         self._settings = settings
+        self._outage_wait = settings.fetch_outage_wait if patient else 0
         self._room = room
         self._patience = settings.fetch_timeout / 3  # with one silent connection, so that a retry still fits
         self._slots = asyncio.Semaphore(settings.fetch_concurrency)
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
         self._files = asyncio.Semaphore(_FILES_AT_ONCE)
-        self._hosts: WeakValueDictionary[str, _Host] = WeakValueDictionary()
+        self._host = lru_cache(_HOSTS_REMEMBERED)(self._meet)
         self._watch = OutageWatch()
+        self._any_served = False
         self._next_warning = 0.0
         self._resources = AsyncExitStack()
 
@@ -74,13 +79,15 @@ class Fetcher:
         if isinstance(ref, str) and scheme in ("http", "https", "s3"):
             if scheme == "s3":
                 name, key = self._buckets.parse(ref)
-                download = partial(self._buckets.download, name, key)
+                host, download = self._host(name, True), partial(self._buckets.download, name, key)
             else:
                 url = self._web.parse(ref)
-                name, download = url.netloc.decode(), partial(self._web.download, url)
-            host = self._hosts.setdefault(name, _Host(name, asyncio.Semaphore(self._settings.fetch_per_host)))
+                host, download = (
+                    self._host(url.netloc.decode(), self._web.is_named(url)),
+                    partial(self._web.download, url),
+                )
             # A file is still there to be read again, so its posts do not wait out an outage.
-            return await self._persist(host, download, 0 if base else self._settings.fetch_outage_wait)
+            return await self._persist(host, download, 0 if base else self._outage_wait)
         if scheme == "file" and base:
             async with self._files:
                 await self._wait_for_room()
@@ -102,48 +109,70 @@ class Fetcher:
 
         return Buckets(self._settings.allow_bucket, self._patience)
 
+    def _meet(self, name: str, named: bool) -> _Host:
+        return _Host(name, History(named), asyncio.Semaphore(self._settings.fetch_per_host))
+
     async def _persist(self, host: _Host, download: Download, outage_wait: float) -> bytes:
-        timeout, arrived = self._settings.fetch_timeout, time.monotonic()
+        timeout, arrived, history = self._settings.fetch_timeout, time.monotonic(), host.history
         deadline, delay, not_before = arrived + timeout, min(_FIRST_DELAY, self._patience), 0.0
-        failure: UnavailableError | None = None
-        ticket, answered = self._watch.begin(), True
+        cause, denied = "", False
+        ticket, answered, served_before = self._watch.begin(), True, history.served
+        history.asked += 1
         try:
             while True:
+                others_served = history.served > served_before
                 if time.monotonic() >= not_before:
                     async with host.slots, self._slots:
                         await self._wait_for_room()
-                        if host.failures_in_a_row < MIN_FAILURES and failure is None:
+                        if not history.failing and not cause:
                             deadline = time.monotonic() + timeout  # the queue for a healthy host is not its fault
                         try:
                             return await self._attempt(host, download, deadline)
                         except UnavailableError as error:
-                            # A copy, as the traceback holds whatever was downloaded.
-                            failure = UnavailableError(str(error))
+                            # Not the error itself, as its traceback holds whatever was downloaded.
+                            cause, denied = str(error), isinstance(error, DeniedError)
                             not_before = time.monotonic() + error.retry_after
                 now = time.monotonic()
-                if now < arrived + outage_wait and self._watch.holds(ticket):
+                held = (
+                    now < arrived + outage_wait
+                    and not (denied and others_served)
+                    and self._watch.holds(ticket)
+                    and history.wait(now, outage_wait, presumed_real=self._may_be_real(history))
+                )
+                if held:
                     # A whole new deadline, so that the end of the outage finds time for another attempt.
                     deadline = now + timeout
-                    self._warn(host, str(failure))
+                    self._warn(host, cause)
                 pause = max(delay * random.uniform(0.5, 1), not_before - now)
-                if now + pause >= deadline and (now >= deadline or not_before <= now):
+                out_of_time = now + pause >= deadline and (now >= deadline or not_before <= now)
+                if out_of_time or (not held and (denied or history.dead)):
                     answered = False
-                    raise InputError("image_unavailable", f"{host.name}: {failure}", retryable=True)
+                    history.given_up += 1
+                    if denied:
+                        raise InputError("image_refused", cause)
+                    raise InputError("image_unavailable", f"{host.name}: {cause}", retryable=True)
                 await asyncio.sleep(min(pause, deadline - now))
                 delay = min(2 * delay, self._patience)
         finally:
             self._watch.end(ticket, answered=answered)
 
+    def _may_be_real(self, history: History) -> bool:
+        """A worker that starts during an outage has had no image from its real hosts."""
+        return not self._any_served or 2 * history.asked > self._watch.arrived
+
     async def _attempt(self, host: _Host, download: Download, deadline: float) -> bytes:
-        left = deadline - time.monotonic()
-        if left <= 0 and host.failures_in_a_row >= MIN_FAILURES:
+        history, started = host.history, time.monotonic()
+        if (started >= deadline and history.failing) or (history.dead and started < history.silent_until):
             raise UnavailableError("the host is not answering")  # empties the queue for a hung host quickly
         try:
-            data = await self._collect(host, download, max(left, self._patience))
+            data = await self._collect(host, download, max(deadline - started, self._patience))
         except UnavailableError:
-            host.failures_in_a_row += 1
+            history.failed_attempts += 1
+            if (now := time.monotonic()) - started > self._patience / 2:  # quick failures cost nothing to repeat
+                history.silent_until = now + self._settings.fetch_timeout
             raise
-        host.failures_in_a_row = 0
+        history.serve()
+        self._any_served = True
         return data
 
     async def _collect(self, host: _Host, download: Download, seconds: float) -> bytes:
@@ -171,6 +200,6 @@ class Fetcher:
             await self._room.wait()
 
     def _warn(self, host: _Host, cause: str) -> None:
-        if host.failures_in_a_row >= MIN_FAILURES and time.monotonic() >= self._next_warning:
+        if host.history.failing and time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             log.warning("most image fetches are failing; their posts wait and retry", host=host.name, cause=cause)

@@ -19,7 +19,7 @@ class FetchSettings(BaseModel, frozen=True, extra="forbid"):
     fetch_timeout: Annotated[float, Field(gt=0)] = 30
     """Seconds to spend on one image, retries included."""
     fetch_outage_wait: Annotated[float, Field(ge=0)] = 1800
-    """Seconds that a post from a topic keeps retrying while most fetches are failing."""
+    """Seconds that `run` waits for a host, once, while most fetches are failing."""
     fetch_concurrency: Annotated[int, Field(ge=1)] = 512
     """Downloads at once."""
     fetch_per_host: Annotated[int, Field(ge=1)] = 128

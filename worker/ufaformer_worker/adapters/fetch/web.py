@@ -18,7 +18,7 @@ import httpx2
 from ufaformer.errors import InputError
 from ufaformer.references import check_image_bytes
 from ufaformer_worker.adapters.fetch.addresses import GuardedNetwork
-from ufaformer_worker.adapters.fetch.errors import UnavailableError
+from ufaformer_worker.adapters.fetch.errors import DeniedError, UnavailableError
 from ufaformer_worker.adapters.fetch.settings import FetchSettings
 
 MAX_REDIRECTS = 5
@@ -46,6 +46,9 @@ class Web:
     async def aclose(self) -> None:
         await self._pool.aclose()
         self._network.close()
+
+    def is_named(self, url: httpx2.URL) -> bool:
+        return self._network.allows(url.raw_host.decode())
 
     def parse(self, text: str, relative_to: httpx2.URL | None = None) -> httpx2.URL:
         try:
@@ -98,6 +101,8 @@ def _check(response: httpx2.Response, host: str) -> None:
     status = response.status_code
     if status in _TRY_AGAIN or status >= 500:
         raise UnavailableError(f"HTTP {status}", _seconds_to_wait(response.headers.get("retry-after", "")))
+    if status in (401, 403):
+        raise DeniedError(f"{host}: HTTP {status}")
     if not response.is_success:
         raise InputError("image_not_found" if status in (404, 410) else "image_refused", f"{host}: HTTP {status}")
     if (length := response.headers.get("content-length", "")).isdecimal():
