@@ -184,3 +184,10 @@ def test_scoring_holds_no_images(bundle_dir):
         tracemalloc.stop()
     assert run.counts["evaluated"] == count
     assert held < len(padding) * count / 20
+
+
+def test_kafka_variables_matter_only_when_a_topic_is_read(evaluate, command, write, labelled, bundle_dir, monkeypatch):
+    monkeypatch.setenv("UFAFORMER_SASL_PASSWORD", "secret")
+    assert evaluate(write(labelled))["counts"]["evaluated"] == 60
+    code, _, errors = command("evaluate", "--model", bundle_dir, "--topic", "t", "--bootstrap-servers", "127.0.0.1:1")
+    assert (code, "SASL settings need --security-protocol" in errors, "secret" in errors) == (1, True, False)

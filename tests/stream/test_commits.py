@@ -4,13 +4,14 @@ from concurrent.futures import Future
 from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient, errors
+from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import MemberToRemove
+from structlog.testing import capture_logs
 
 from tests.support.pipelines import post
 from tests.support.servers import wait_until
 from ufaformer.errors import UfaformerError
-from ufaformer_worker import pump
+from ufaformer_worker import outbox, pump
 from ufaformer_worker.local import local_broker
 from ufaformer_worker.messages import DeliveryError
 
@@ -189,3 +190,31 @@ def test_a_broker_outage_pauses_work_and_loses_none(make_stream, tmp_path):
         stream.await_commit({0: 20, 1: 1})
         assert set(stream.ids()) == {f"p{number}" for number in range(21)}
         worker.stop()
+
+
+def test_a_write_that_goes_unacknowledged_is_logged_with_its_topic(stream, monkeypatch):
+    monkeypatch.setattr(outbox, "STALL_SECONDS", 0.1)
+    stream.send([post(0)])
+    worker = stream.worker(drain_seconds=0)
+    worker.producer.send = lambda _: Future()
+    with capture_logs() as logs:
+        worker.start()
+        wait_until(lambda: any("not acknowledged" in entry["event"] for entry in logs), "a warning")
+    assert {entry["topic"] for entry in logs if "topic" in entry} == {stream.output}
+
+
+@pytest.mark.parametrize(("read_first", "lost"), [(2, [(2, 4)]), (0, [])])
+def test_posts_that_retention_took_from_a_group_are_logged(stream, read_first, lost):
+    if read_first:
+        stream.send([post(number) for number in range(read_first)])
+        worker = stream.worker().start()
+        stream.await_commit({0: read_first})
+        worker.stop()
+    stream.send([post(number) for number in range(read_first, 7)])
+    with closing(KafkaAdminClient(bootstrap_servers=stream.bootstrap)) as admin:
+        admin.delete_records({TopicPartition(stream.input, 0): 5})
+    with capture_logs() as logs:
+        stream.worker().start()
+        stream.await_commit({0: 7})
+    assert [(entry["first"], entry["last"]) for entry in logs if "deleted" in entry["event"]] == lost
+    assert stream.ids()[read_first:] in (["p5", "p6"], ["p6", "p5"])

@@ -42,6 +42,25 @@ def test_a_record_that_kills_every_worker_is_dead_lettered_and_its_partition_mov
     wait_until(lambda: hashlib.sha256(jpeg(27)).hexdigest() in worker.model.decoded, "records to run together again")
 
 
+def test_a_record_that_hangs_the_model_is_blamed_although_each_worker_is_stopped_in_good_order(stream):
+    stream.send([post(1)])
+    for _ in range(4):
+        worker = stream.worker(drain_seconds=0.1)
+        score = worker.model.score
+
+        def hang(pairs, score=score, model=worker.model):
+            if pairs[0][0].sha256 == hashlib.sha256(jpeg(1)).hexdigest():
+                model.gate.clear()
+            return score(pairs)
+
+        worker.model.score = hang
+        worker.start()
+        wait_until(lambda worker=worker: not worker.model.gate.is_set(), "the model to hang")
+        worker.stop()
+    stream.worker().start()
+    assert dict(stream.letters(1)[0].headers)["ufaformer.reason"] == b"poison_record"
+
+
 def test_a_broken_model_blames_no_record_however_often_it_crashes(stream):
     stream.send([post(number) for number in range(3)])
     for _ in range(6):

@@ -27,7 +27,7 @@ def test_local_images_are_inlined_and_everything_else_is_kept(cli, bootstrap, ma
 
 def test_each_bad_line_is_named_and_fails_alone(cli, bootstrap, tmp_path):
     topic = servers.create_topic(bootstrap, **{"max.message.bytes": "20000"})
-    (tmp_path / "large.jpg").write_bytes(bytes(30_000))
+    (tmp_path / "large.jpg").write_bytes(jpeg(1) + bytes(30_000))
     lines = ['{"id": 1}', "{broken", '{"text": "no id"}', '{"id": 4, "image": "absent.jpg"}']
     lines += ['{"id": 5, "image": "large.jpg"}', '{"id": 6}']
     (tmp_path / "posts.jsonl").write_text("\n".join(lines))
@@ -48,6 +48,16 @@ def test_rows_in_another_shape_go_as_they_are_keyed_by_their_own_id(cli, bootstr
     status, _, err = cli("publish", tmp_path / "posts.json", "--topic", topic, *mapping)
     assert (status, "only from the field image or images" in err) == (1, True)
     assert [(record.key, json.loads(record.value)) for record in servers.read(bootstrap, topic)] == [(b"u1", rows[0])]
+
+
+def test_only_the_bytes_of_images_reach_the_topic_even_if_truncated(cli, bootstrap, make_topic, tmp_path):
+    (tmp_path / "notes.jpg").write_text("private words")
+    (tmp_path / "cut.jpg").write_bytes(jpeg(1)[:100])
+    (tmp_path / "posts.jsonl").write_text('{"id": 1, "images": ["notes.jpg", "cut.jpg"]}')
+    status, _, err = cli("publish", tmp_path / "posts.jsonl", "--topic", topic := make_topic())
+    assert (status, "not an image" in err) == (0, True)
+    (record,) = servers.read(bootstrap, topic)
+    assert [base64.b64decode(image["base64"]) for image in json.loads(record.value)["images"]] == [b"", jpeg(1)[:100]]
 
 
 def test_a_missing_topic_is_not_created(cli, tmp_path):

@@ -117,7 +117,7 @@ def test_with_the_output_blocked_work_stays_within_its_bounds_and_the_member_sta
 
 
 def test_lag_goes_on_growing_while_the_worker_is_full(stream, monkeypatch):
-    monkeypatch.setattr("ufaformer_worker.adapters.kafka.ENDS_SECONDS", 0)
+    monkeypatch.setattr("ufaformer_worker.adapters.kafka.member.ENDS_SECONDS", 0)
     stream.send(posts(3))
     worker = stream.worker(max_in_flight=1)
     worker.model.gate.clear()

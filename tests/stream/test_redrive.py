@@ -85,3 +85,16 @@ def test_letters_that_could_not_be_sent_wait_for_the_next_run(stream, redrive):
     fail(stream, [BROKEN])
     assert redrive(stream, "--to-topic", servers.unique("absent")) == (1, [])
     assert redrive(stream) == (0, [BROKEN])
+
+
+def test_a_letter_refused_for_its_size_is_tried_again_and_its_neighbours_are_not(stream, redrive):
+    large = BROKEN + b"x" * 5_000
+    fail(stream, [BROKEN, large, BROKEN + b" too", NO_ID])
+    small = servers.create_topic(stream.bootstrap, **{"max.message.bytes": "1000"})
+    for _ in range(2):
+        assert redrive(stream, "--to-topic", small) == (1, [])
+    arrived = [record.value for record in servers.read(stream.bootstrap, small)]
+    status, rest = redrive(stream)
+    assert (status, large in rest) == (0, True)
+    assert sorted(arrived + rest) == sorted([BROKEN, large, BROKEN + b" too", NO_ID])
+    assert redrive(stream) == (0, [])

@@ -7,6 +7,7 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from tests.support import servers
+from tests.support.hosts import Host, reply
 from tests.support.pipelines import post
 from ufaformer.errors import UfaformerError
 from ufaformer_worker.kafka_settings import KafkaSettings
@@ -61,7 +62,7 @@ def test_an_unclear_bound_is_refused(text):
     [
         ({}, range(5)),
         ({"since": "1", "until": "3"}, [1, 2]),
-        ({"since": "3", "until": "999"}, [3, 4]),
+        ({"since": "3", "until": "5"}, [3, 4]),
         ({"since": "150m"}, [3, 4]),
         ({"since": "2001-01-01", "until": "3.5h"}, [0, 1]),
         ({"since": "10m"}, []),
@@ -78,6 +79,12 @@ def test_a_range_can_be_limited_to_partitions(kafka, history):
     assert places(read_range(kafka, RangeSettings(topic=history, partitions=[1, 2], since="4"))) == [(2, 4)]
     with pytest.raises(UfaformerError, match="has no partition 3"):
         read_range(kafka, RangeSettings(topic=history, partitions=[3]))
+
+
+@pytest.mark.parametrize("span", [{"since": "20260301"}, {"since": "1772323200"}, {"until": "20260301"}])
+def test_a_date_typed_as_a_number_is_refused(kafka, history, span):
+    with pytest.raises(UfaformerError, match="write a date as 2026-03-01"):
+        read_range(kafka, RangeSettings(topic=history, **span))
 
 
 def test_swapped_bounds_are_refused(kafka, history):
@@ -138,3 +145,12 @@ def test_replay_can_produce_to_another_topic_but_not_its_own(stream, cli, bundle
     assert cli(*command, stream.output)[:2] == (0, "")
     assert [(report["post_id"], report["replay"]) for report in stream.reports()] == [("p1", True)]
     assert cli(*command, stream.input)[0] == 1
+
+
+def test_a_replay_waits_out_no_outage(stream, cli, bundle_dir):
+    with Host() as host:
+        stream.send([{"id": 1, "images": [host.add(reply(status=503)) for _ in range(10)]}])
+        fetching = "--allow-host", "127.0.0.1", "--fetch-timeout", "0.3", "--fetch-outage-wait", "60"
+        status, out, err = cli("replay", "--topic", stream.input, "--model", bundle_dir, *fetching)
+    assert (status, "image_unavailable" in out) == (0, True)
+    assert host.requests[-1][0] - host.requests[0][0] < 30, err

@@ -16,8 +16,10 @@ DEAD_LETTER_TOPIC = "ufaformer-dead-letters"
 
 
 @Parameter(name="*", group="Kafka")
-class KafkaSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
-    bootstrap_servers: str
+class KafkaFlags(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True):
+    """Not yet checked, for a command that may read a file instead, whatever variables are set for the others."""
+
+    bootstrap_servers: str | None = None
     """`HOST:PORT` of one or more brokers, separated by commas."""
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     """How to talk to the brokers."""
@@ -41,6 +43,12 @@ class KafkaSettings(BaseModel, frozen=True, extra="forbid", hide_input_in_errors
     """The codec for what is produced. All four are always read."""
     kafka_option: Annotated[dict[str, str], Field(repr=False)] = {}
     """Any other kafka-python setting, as in `--kafka-option.client_rack=a`."""
+
+
+@Parameter(name="*", group="Kafka")
+class KafkaSettings(KafkaFlags, frozen=True):
+    bootstrap_servers: str
+    """`HOST:PORT` of one or more brokers, separated by commas."""
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:

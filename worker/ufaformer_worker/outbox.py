@@ -1,5 +1,6 @@
 """Writes what a finished record gives rise to: its report and, if it failed, its dead letter."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
@@ -26,6 +27,8 @@ from ufaformer_worker.record import Outcome
 
 log = structlog.get_logger()
 
+STALL_SECONDS = 30
+
 Steps = Generator[Message, None, None]
 
 
@@ -35,6 +38,8 @@ class Outbox:
     def __init__(self, producer: Producer, settings: StreamSettings, mailbox: Mailbox) -> None:
         self._producer, self._settings, self._mailbox = producer, settings, mailbox
         self._queues: dict[bytes, deque[Steps]] = {}
+        self._sending: dict[bytes, tuple[str, float]] = {}
+        self._next_warning = 0.0
 
     def deliver(self, record: Received, outcome: Outcome, done: Callable[[bool], None]) -> None:
         """Once all is acknowledged, `done` learns whether there was a report. A failure raises from the mailbox."""
@@ -43,6 +48,14 @@ class Outbox:
         queue.append(self._steps(record, outcome, done))
         if len(queue) == 1:
             self._advance(key)
+
+    def log_stall(self) -> None:
+        """Called regularly. The producer retries without a word, even for a topic that is gone."""
+        now = time.monotonic()
+        if now >= self._next_warning:
+            for topic in {topic for topic, since in self._sending.values() if now - since >= STALL_SECONDS}:
+                log.warning("a write is not acknowledged: check that the topic exists and is writable", topic=topic)
+                self._next_warning = now + STALL_SECONDS
 
     def _steps(self, record: Received, outcome: Outcome, done: Callable[[bool], None]) -> Steps:
         """Each `yield` returns when the message is acknowledged, and raises if it is refused."""
@@ -63,6 +76,7 @@ class Outbox:
 
     def _advance(self, key: bytes, sent: Future[None] | None = None) -> None:
         queue, error = self._queues[key], sent and sent.exception()
+        self._sending.pop(key, None)
         while queue:
             try:
                 message = queue[0].throw(error) if error else next(queue[0])
@@ -70,6 +84,7 @@ class Outbox:
                 queue.popleft()
                 error = None
             else:
+                self._sending[key] = message.topic, time.monotonic()
                 self._mailbox.when_done(self._producer.send(message), partial(self._advance, key))
                 return
         del self._queues[key]

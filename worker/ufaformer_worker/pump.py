@@ -71,12 +71,16 @@ class Pump:
         except DeliveryError:
             self._share.save(held=False)  # so that no record is suspected of this exit
             raise
-        saved = self._share.save(held=False)
+        saved = self._release()
         if not saved and self._member.must_join:  # the group changed meanwhile, and takes commits only from members
             deadline = time.monotonic() + HANDOVER_SECONDS
-            saved = self._join(lambda: time.monotonic() > deadline) and self._share.save(held=False)
+            saved = self._join(lambda: time.monotonic() > deadline) and self._release()
         self._telemetry.abandoned(len(self._started) + len(self._waiting))
         log.info("stopped", committed=saved, unfinished=len(self._started))
+
+    def _release(self) -> bool:
+        """Commit, and leave in good order, unless a batch has hung: that counts as a crash, or no record is blamed."""
+        return self._share.save(held=self._pipeline.trouble(self._settings.drain_seconds) is not None)
 
     def _step(self, *, reading: bool) -> None:
         self._poll(reading and not self._waiting)
@@ -167,7 +171,7 @@ class Pump:
         """Commit first, so that partitions change hands with no duplicates. Work on those that stay carries on."""
         if self._member.in_group:
             self._finish(HANDOVER_SECONDS)
-            self._share.save(held=False)
+            self._release()
         self._join(stopping)
 
     def _join(self, give_up: Callable[[], bool]) -> bool:
@@ -189,3 +193,4 @@ class Pump:
             oldest = next(iter(self._started or self._waiting), None)
             self._telemetry.backlog(self._share.lag(), oldest.taken_at if oldest else None)
             self._member.log_outage()
+            self._outbox.log_stall()

@@ -55,10 +55,15 @@ def locate(reader: Reader, span: RangeSettings) -> dict[int, range]:
     extent = reader.extent()
     if missing := set(span.partitions) - extent.keys():
         raise UfaformerError(f"topic {span.topic} has no partition {min(missing)}: it has 0 to {max(extent)}")
+    end = max(held.stop for held in extent.values())
     extent = {partition: extent[partition] for partition in span.partitions or extent}
     now = datetime.now(UTC)
     since = parse_bound(span.since or "0", now)
     until = parse_bound(span.until, now) if span.until else None
+    for flag, bound in (("--since", since), ("--until", until)):
+        if isinstance(bound, int) and bound > end:
+            hint = "write a date as 2026-03-01, and a time as 2026-03-01T14:00Z"
+            raise UfaformerError(f"{flag} {bound} is an offset past the end of every partition ({end}): {hint}")
     if type(since) is type(until) and since > until:  # type: ignore[operator]
         raise UfaformerError("--since is later than --until")
 

@@ -9,7 +9,9 @@ from ufaformer.postfile import read_rows
 from ufaformer_schemas import Source
 from ufaformer_worker.record import Record
 
-_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|\0...ftyp|II\*\0|MM\0\*|BM....\0\0", re.DOTALL)
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|\0...ftyp|II[*+]\0|MM\0[*+]|BM....\0\0", re.DOTALL
+)
 
 
 def read_records(path: Path) -> Iterator[Record]:
@@ -23,4 +25,8 @@ def is_photo(path: Path) -> bool:
     if not stat.S_ISREG(path.stat().st_mode):
         return False
     with path.open("rb") as file:
-        return bool(_IMAGE_START.match(file.read(16)))
+        return starts_as_image(file.read(16))
+
+
+def starts_as_image(data: bytes) -> bool:
+    return bool(_IMAGE_START.match(data))

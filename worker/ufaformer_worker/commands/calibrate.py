@@ -5,14 +5,14 @@ from typing import Annotated
 
 from cyclopts import Parameter, Token, validators
 
-from ufaformer.bundle import MANIFEST
+from ufaformer.bundle import require_unused
 from ufaformer.calibration import histogram
 from ufaformer.errors import UfaformerError
 from ufaformer_worker.evaluation.labels import Labels, LabelsFile
 from ufaformer_worker.evaluation.posts import open_posts
 from ufaformer_worker.evaluation.scoring import score
 from ufaformer_worker.evaluation.thresholds import Goal, operating_point
-from ufaformer_worker.kafka_settings import KafkaSettings
+from ufaformer_worker.kafka_settings import KafkaFlags
 from ufaformer_worker.pipeline import Pipeline
 from ufaformer_worker.ranges import RangeSettings
 from ufaformer_worker.settings import PipelineSettings
@@ -48,7 +48,7 @@ def calibrate(
     labels: Path | None = None,
     json: bool = False,
     settings: PipelineSettings,
-    kafka: KafkaSettings | None = None,
+    kafka: KafkaFlags | None = None,
     span: RangeSettings | None = None,
 ) -> None:
     """Set the threshold for a false-positive rate or a review budget, and write a new bundle.
@@ -71,8 +71,7 @@ def calibrate(
         if not posts_per_day or posts_per_day <= reviews_per_day:
             raise UfaformerError("--reviews-per-day needs --posts-per-day, and that must be the larger")
         goal = Goal("alert_rate", reviews_per_day / posts_per_day, confidence, base_rate)
-    if (output / MANIFEST).exists():  # before scoring, which may take long
-        raise UfaformerError(f"{output} already holds a bundle; choose another folder")
+    require_unused(output)
     posts, known = open_posts(file, kafka, span), LabelsFile(labels) if labels else Labels()
 
     with Pipeline(settings, replay=True) as pipeline:

@@ -15,7 +15,7 @@ from ufaformer_worker.evaluation.perturbations import PERTURBATIONS
 from ufaformer_worker.evaluation.posts import open_posts
 from ufaformer_worker.evaluation.scoring import FATES, score
 from ufaformer_worker.evaluation.summary import part, summarise
-from ufaformer_worker.kafka_settings import KafkaSettings
+from ufaformer_worker.kafka_settings import KafkaFlags
 from ufaformer_worker.pages.cards import make_cards
 from ufaformer_worker.pages.render import write_evaluation
 from ufaformer_worker.pipeline import Pipeline
@@ -39,7 +39,7 @@ def evaluate(
     json: bool = False,
     html: Path | None = None,
     settings: PipelineSettings,
-    kafka: KafkaSettings | None = None,
+    kafka: KafkaFlags | None = None,
     span: RangeSettings | None = None,
 ) -> int:
     """Measure a bundle on labelled posts. Exits with 3 if it is worse than the baseline.
@@ -73,7 +73,7 @@ def evaluate(
         log.warning("left out of the figures", **left_out)
     summary = summarise(run)
     for name, transform in PERTURBATIONS.items() if perturb else ():
-        with Pipeline(settings, detector=detector, transform=transform) as pipeline:
+        with Pipeline(settings, replay=True, detector=detector, transform=transform) as pipeline:
             summary.perturbations[name] = part(score(pipeline, posts, known, name).rows)
     del pipeline, detector  # two models need not fit in memory at once
     before = None

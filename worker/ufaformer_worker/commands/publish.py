@@ -9,7 +9,7 @@ import structlog
 from ufaformer.errors import InputError, UfaformerError
 from ufaformer.references import read_local, scheme_of
 from ufaformer_schemas import Source
-from ufaformer_worker.adapters.files import read_records
+from ufaformer_worker.adapters.files import read_records, starts_as_image
 from ufaformer_worker.adapters.kafka import Producer, require_topics
 from ufaformer_worker.kafka_settings import KafkaSettings
 from ufaformer_worker.mapping import Mapper, MappingSettings
@@ -75,7 +75,11 @@ def _message(topic: str, record: Record, mapper: Mapper) -> Message:
             if not (isinstance(ref, str) and ref in paths):
                 return ref
             inlined.add(ref)
-            return {"base64": pybase64.b64encode_as_string(read_local(ref, record.base))}
+            if not starts_as_image(data := read_local(ref, record.base)):
+                # It could be any file that this user can read. The worker fails the image as it would have anyway.
+                log.warning("not an image, so it is sent empty", file=record.source.file, line=record.source.line)
+                data = b""
+            return {"base64": pybase64.b64encode_as_string(data)}
 
         row = row | {field: inline(row[field]) for field in ("image", "images") if field in row}
         if inlined != paths:

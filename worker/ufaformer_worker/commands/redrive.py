@@ -6,7 +6,7 @@ from typing import Annotated
 
 import structlog
 from cyclopts import Parameter
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ufaformer.errors import UfaformerError
 from ufaformer_schemas import Code
@@ -18,7 +18,7 @@ from ufaformer_worker.progress import track
 
 log = structlog.get_logger()
 
-_NOTE = TypeAdapter(dict[str, int])
+MAX_REFUSED = 100  # in one partition: their offsets must fit in the metadata of a commit
 
 
 def redrive(
@@ -65,7 +65,7 @@ def redrive(
                     progress[letter.partition].leave(letter)
                     counts["left"] += 1
                 else:
-                    progress[letter.partition].choose(envelope)
+                    progress[letter.partition].choose(letter, envelope)
                     checked(topic := to_topic or envelope.topic)
                     record = _original(reader_of(envelope.topic), envelope) if envelope.pointer else letter
                     if record is None:
@@ -78,10 +78,11 @@ def redrive(
 
         try:
             for (letter, envelope), error in track(producer.send_all(messages()), "redriving"):
-                progress[letter.partition].sent(letter, envelope)
                 if error:
                     lose(letter, error)
+                    progress[letter.partition].refused(letter)
                 else:
+                    progress[letter.partition].sent(letter, envelope)
                     counts["sent"] += 1
             for each in progress.values():
                 each.finish()
@@ -98,35 +99,51 @@ def _original(reader: Reader, pointer: Envelope) -> Received | None:
     return next(iter(list(reader.read({pointer.partition: range(pointer.offset, pointer.offset + 1)}))), None)
 
 
+class _Note(BaseModel, extra="forbid"):
+    sent: dict[str, int] = {}
+    refused: set[int] = set()
+
+
 class _Progress:
-    """For one partition: where the first unsent letter is, and how far each kind has been sent beyond it."""
+    """For one partition: the first unsent letter, how far each kind has been sent beyond it, and the exceptions."""
 
     def __init__(self, held: range, saved: Bookmark | None) -> None:
         self._offset = max(held.start, saved.offset if saved else 0)
         self.unread = range(self._offset, held.stop)
         self._first_left = held.stop
         self._chosen: set[str] = set()
+        self._retried: set[int] = set()
         try:
-            self._sent = _NOTE.validate_json(saved.note if saved else "")
+            note = _Note.model_validate_json(saved.note if saved else "")
         except ValidationError:
-            self._sent = {}
+            note = _Note()
+        self._sent, self._refused = note.sent, {offset for offset in note.refused if offset in self.unread}
 
     def was_sent(self, letter: Received, envelope: Envelope) -> bool:
-        return letter.offset < self._sent.get(envelope.kind, 0)
+        return letter.offset < self._sent.get(envelope.kind, 0) and letter.offset not in self._refused
 
     def sent(self, letter: Received, envelope: Envelope) -> None:
-        self._sent[envelope.kind] = letter.offset + 1
+        self._sent[envelope.kind] = max(letter.offset + 1, self._sent.get(envelope.kind, 0))
+        self._refused.discard(letter.offset)
+
+    def refused(self, letter: Received) -> None:
+        self._retried.discard(letter.offset)
+        self._refused.add(letter.offset)
+        if len(self._refused) > MAX_REFUSED:
+            raise UfaformerError(f"over {MAX_REFUSED} dead letters are too large for their topic: raise its size limit")
 
     def leave(self, letter: Received) -> None:
         self._first_left = min(self._first_left, letter.offset)
 
-    def choose(self, envelope: Envelope) -> None:
+    def choose(self, letter: Received, envelope: Envelope) -> None:
         self._chosen.add(envelope.kind)
+        self._retried |= {letter.offset} & self._refused
 
     def finish(self) -> None:
         self._sent |= dict.fromkeys(self._chosen, self.unread.stop)
-        self._offset = self._first_left
+        self._refused -= self._retried  # such as a pointer whose record has since expired
+        self._offset = min({self._first_left, *self._refused})
 
     def bookmark(self) -> Bookmark:
         ahead = {kind: offset for kind, offset in self._sent.items() if offset > self._offset}
-        return Bookmark(self._offset, _NOTE.dump_json(ahead).decode())
+        return Bookmark(self._offset, _Note(sent=ahead, refused=self._refused).model_dump_json())

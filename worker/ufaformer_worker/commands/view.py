@@ -6,7 +6,7 @@ from cyclopts import Parameter, validators
 
 from ufaformer_worker.adapters.fetch import FetchSettings
 from ufaformer_worker.evaluation.posts import open_posts
-from ufaformer_worker.kafka_settings import KafkaSettings
+from ufaformer_worker.kafka_settings import KafkaFlags
 from ufaformer_worker.mapping import MappingSettings
 from ufaformer_worker.pages.cards import make_cards
 from ufaformer_worker.pages.queue import one_per_post, read_queue
@@ -25,7 +25,7 @@ def view(
     top: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=20_000))] = 2000,
     mapping: MappingSettings | None = None,
     fetch: FetchSettings | None = None,
-    kafka: KafkaSettings | None = None,
+    kafka: KafkaFlags | None = None,
     span: RangeSettings | None = None,
 ) -> None:
     """Write a page on which reviewers see the most suspected posts and give verdicts.

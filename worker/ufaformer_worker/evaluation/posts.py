@@ -3,21 +3,27 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from ufaformer.errors import UfaformerError
 from ufaformer_worker.adapters.files import read_records
 from ufaformer_worker.adapters.kafka import Reader
-from ufaformer_worker.kafka_settings import KafkaSettings
+from ufaformer_worker.kafka_settings import KafkaFlags, KafkaSettings
 from ufaformer_worker.ranges import RangeSettings, Records, locate
 from ufaformer_worker.record import Record
 
 
-def open_posts(file: Path | None, kafka: KafkaSettings | None, span: RangeSettings | None) -> Iterable[Record]:
+def open_posts(file: Path | None, kafka: KafkaFlags | None, span: RangeSettings | None) -> Iterable[Record]:
     """A file comes first, since a shared settings file may name a topic for other commands."""
     if file:
         return _File(file)
-    if not span or not kafka:
+    if not span or not kafka or not kafka.bootstrap_servers:
         raise UfaformerError("name a file of posts, or a topic with --topic and --bootstrap-servers")
-    return _Range(kafka, span)
+    try:
+        checked = KafkaSettings(**dict(kafka))
+    except ValidationError as error:
+        raise UfaformerError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    return _Range(checked, span)
 
 
 class _File:
