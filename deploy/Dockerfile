@@ -13,10 +13,14 @@ RUN case "$DEVICE" in \
  && useradd --uid 10001 --user-group --create-home --home-dir /cache ufaformer \
  && pip install --no-cache-dir uv
 
+# Separated by commas. Add heif for HEIC photos.
+ARG EXTRAS=train
+
 # The dependencies are gigabytes, so they have a layer that a change of code leaves alone.
 RUN --mount=source=pyproject.toml,target=/src/pyproject.toml \
     if [ "$DEVICE" = cpu ]; then export UV_TORCH_BACKEND=cpu; fi \
- && uv pip install --system --no-cache --compile-bytecode --requirements /src/pyproject.toml --extra train
+ && uv pip install --system --no-cache --compile-bytecode --requirements /src/pyproject.toml \
+      $(for extra in $(echo "$EXTRAS" | tr , ' '); do echo "--extra=$extra"; done)
 RUN --mount=target=/src pip install --no-cache-dir --no-deps /src
 
 # The worker writes only to /cache and /tmp, so the rest can be read-only.

@@ -133,6 +133,7 @@ def test_scaling_threads_and_the_drain_period_follow_the_settings():
     scaler, workers = objects["ScaledObject/mod"]["spec"], objects["Deployment/mod"]
     trigger = scaler["triggers"][0]["metadata"]
     assert [trigger[key] for key in ("topic", "consumerGroup", "offsetResetPolicy")] == ["in", "g", "latest"]
+    assert trigger["excludePersistentLag"] == "true"
     assert (scaler["scaleTargetRef"]["name"], scaler["maxReplicaCount"]) == ("mod", 3)
     assert "replicas" not in workers["spec"]
     assert pod(workers)["terminationGracePeriodSeconds"] == 130

@@ -30,6 +30,7 @@ spec:
         offsetResetPolicy: {{ quote $settings.start }}
         lagThreshold: {{ include "ufaformer.text" $scaling.lagPerReplica }}
         allowIdleConsumers: "false"
+        excludePersistentLag: "true"  # more pods do not move a partition that is waiting out an outage
       {{- with $scaling.authentication }}
       authenticationRef: {name: {{ quote . }}}
       {{- end }}
