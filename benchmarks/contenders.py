@@ -55,19 +55,21 @@ def graphed(bundle, device, precision, folder):
 
 
 def onnx_runtime(bundle, device, precision, folder):
+    import onnx
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
 
     onnxruntime.disable_telemetry_events()
     names, path = ["pixels", "ids", "mask"], folder / "fp32.onnx"
     if not path.exists():
-        free = {"pixels": {0: "batch"}, "ids": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "length"}}
+        free = torch.export.Dim.DYNAMIC
+        shapes = {"pixels": {0: free}, "ids": {0: free, 1: free}, "mask": {0: free, 1: free}}
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(
-                literal(bundle), _example(bundle), path, input_names=names, dynamic_axes=free, dynamo=False
-            )
+            torch.onnx.export(literal(bundle), _example(bundle), path, dynamic_shapes=shapes, verbose=False)
     if precision == "int8":
-        quantize_dynamic(path, path := folder / "int8.onnx", op_types_to_quantize=["MatMul"], per_channel=True)
+        model = onnx.load(path)
+        del model.graph.value_info[:]  # the quantiser turns Gemm into MatMul, and then trips over the old shapes
+        quantize_dynamic(model, path := folder / "int8.onnx", op_types_to_quantize=["MatMul"], per_channel=True)
 
     def make(threads, instances):
         options = onnxruntime.SessionOptions()

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 
 from benchmarks import contenders, workload
+from ufaformer import logs
 from ufaformer.bundle import Bundle
 from ufaformer.detector import Detector
 from ufaformer.engines.choice import choose_device, describe, has_bf16, precisions
@@ -35,7 +36,7 @@ GPU_TOLERANCE = {"fp32": 0.002, "bf16": 0.02}  # of any probability, or any box 
 
 
 def apart(function, *arguments):
-    with ProcessPoolExecutor(1, SPAWN) as pool:
+    with ProcessPoolExecutor(1, SPAWN, logs.configure, ("error",)) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -113,7 +113,7 @@ class Loop:
     def _validation_due(self, state: State) -> bool:
         progress = self.schedule.progress(state.step, state.seconds)
         affordable = state.validating_seconds < MAX_VALIDATING_SHARE * self.schedule.seconds
-        return affordable and (state.validations + 1) / self.schedule.recipe.validations <= progress < 0.95
+        return affordable and (state.validations + 1) / self.schedule.validations <= progress < 0.95
 
     def _keep_if_best(self, state: State) -> dict[str, float | None]:
         began = time.monotonic()

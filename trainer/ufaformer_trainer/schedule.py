@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ufaformer_trainer.presets import Recipe
 
 _LONGEST_WARM_UP = 0.1  # of the run
+_STEPS_BETWEEN_VALIDATIONS = 100  # at the least
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,10 @@ class Schedule:
 
     def progress(self, step: int, seconds: float) -> float:
         return min(1.0, max(step / self.steps, seconds / self.seconds))
+
+    @property
+    def validations(self) -> float:
+        return max(1, min(self.recipe.validations, self.steps / _STEPS_BETWEEN_VALIDATIONS))
 
     def rate_share(self, step: int, progress: float) -> float:
         """A linear warm-up under a cosine."""

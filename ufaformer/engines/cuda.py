@@ -80,8 +80,12 @@ class CudaEngine:
             return [output[:count] for output in self.stages[1](padded, *text)]
 
     @torch.inference_mode()
-    @torch._dynamo.config.patch(specialize_float=True)  # or constants become host tensors, which a capture cannot copy
     def warm_up(self) -> None:
+        # Otherwise constants become tensors on the host, which a capture cannot copy.
+        with torch._dynamo.config.patch(specialize_float=True):
+            self._compile()
+
+    def _compile(self) -> None:
         try:
             image, pair = (torch.compile(stage, dynamic=True, fullgraph=True) for stage in self.eager)
             pool = torch.cuda.graph_pool_handle() if self.copies else None
