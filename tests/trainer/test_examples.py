@@ -27,9 +27,9 @@ PRESET = PRESETS["miniature"]
 FULL = Label(fake_cls="face_swap&text_attribute", fake_image_box=[10, 10, 50, 40], fake_text_pos=[1])
 
 
-def collate(*examples, flip=False):
+def collate(*examples, flip=False, frame=(0, 0, 1, 1)):
     collator = Collator(CaptionReader(pretrained(PRESET)[1], 50, ["en"]), 32)
-    return collator([(list(examples), Augmentation(flip, ()))], np.random.default_rng(0))
+    return collator([(list(examples), Augmentation(flip, (), frame))], np.random.default_rng(0))
 
 
 def untaught(batch, dense=True):
@@ -75,10 +75,11 @@ def test_every_piece_of_an_edited_word_is_positive():
 
 
 @pytest.mark.parametrize("flip", [False, True])
-def test_a_box_follows_its_face_through_a_flip(flip):
+@pytest.mark.parametrize("frame", [(0, 0, 1, 1), (0.1, 0.0, 0.7, 0.8)])
+def test_a_box_follows_its_face_through_a_flip_and_a_trim(flip, frame):
     image = Image.new("RGB", (96, 64))
     ImageDraw.Draw(image).rectangle([10, 10, 49, 39], "white")
-    batch = collate(Example(image, "a b", FULL), flip=flip)
+    batch = collate(Example(image, "a b", FULL), flip=flip, frame=frame)
     rows, columns = (batch.pixels[0, 0] > 127).nonzero().numpy().T
     assert batch.boxes_cxcywh[0][0, :2].tolist() == pytest.approx(
         [(columns.mean() + 0.5) / 32, (rows.mean() + 0.5) / 32], abs=0.02

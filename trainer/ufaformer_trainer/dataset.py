@@ -19,8 +19,8 @@ _CYCLE = 1000
 class Mixture:
     """An endless sequence of draws that interleaves sources by weight and visits each in shuffled passes."""
 
-    def __init__(self, sources: Sequence[Source], weights: Sequence[float], seed: int) -> None:
-        self.sources, self.seed = sources, seed
+    def __init__(self, sources: Sequence[Source], weights: Sequence[float], seed: int, trim: float = 0) -> None:
+        self.sources, self.seed, self.trim = sources, seed, trim
         self.counts = [max(1, round(_CYCLE * weight / sum(weights))) for weight in weights]
         turns = (
             ((turn + 0.5) / count, which, turn) for which, count in enumerate(self.counts) for turn in range(count)
@@ -35,7 +35,7 @@ class Mixture:
         rng = np.random.default_rng([self.seed, number])
         index = int(_shuffled(len(source), self.seed, which, epoch)[position])
         # The forge ages its own images.
-        return source.draw(index, rng), Augmentation.choose(rng, effects=not isinstance(source, Forge))
+        return source.draw(index, rng), Augmentation.choose(rng, effects=not isinstance(source, Forge), trim=self.trim)
 
 
 @lru_cache(maxsize=32)

@@ -57,7 +57,10 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
         return validation.score(Runner(EagerEngine(served.eval())), reader, manifest, data.validation)
 
     settings.output.mkdir(parents=True, exist_ok=True)
-    mixture, collator = Mixture(data.sources, data.weights, settings.seed), Collator(reader, network.config.image_size)
+    mixture, collator = (
+        Mixture(data.sources, data.weights, settings.seed, recipe.trim),
+        Collator(reader, network.config.image_size),
+    )
     every_head = manifest.model_copy(update={"heads": list(HEADS)})
     state = Loop(
         accelerator,

@@ -25,6 +25,7 @@ class Recipe:
     box_weight: float = 0.1
     token_weight: float = 1.0
     dense: bool = False  # supervise every pyramid location inside a face, and the decoder's attention to them
+    trim: float = 0.0  # the most that augmentation cuts from each edge
     contrast_weight: float = 0.0  # stands in for the image-text pretraining that the backbones lack
 
 
@@ -52,7 +53,7 @@ SHORT = Recipe(
     dense=True,
     contrast_weight=1.0,
 )
-REFRESH = replace(SHORT, image_rate=5e-5, text_rate=1e-5, new_rate=1e-4, warm_up_steps=20)
+REFRESH = replace(SHORT, image_rate=5e-5, text_rate=1e-5, new_rate=1e-4, warm_up_steps=20, trim=0.12)
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _MINILM_SHAPE = TextConfig(vocabulary=30522, width=384, depth=6, heads=12)
