@@ -1,4 +1,4 @@
-"""Image bytes to the pixels that a reader sees, and those to the model's input."""
+"""Image bytes to the pixels that a reader sees."""
 
 import hashlib
 import io
@@ -6,16 +6,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
-from torch import Tensor
-from torch.nn.functional import interpolate
 
 from ufaformer.errors import InputError
 from ufaformer.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, MAX_JPEG_SCANS
 from ufaformer.references import check_image_bytes
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Pillow knows dozens more, some of which start other programs. MPO opens as JPEG.
 FORMATS: tuple[str, ...] = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
@@ -40,7 +41,6 @@ _TURN_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_STRIP_PIXELS = 1 << 19
 # Decoding takes up to 12 bytes a pixel, so threads take turns with images that are larger than this.
 _LARGE_PIXELS = 16_000_000
 _ONE_LARGE_IMAGE = threading.Lock()
@@ -50,7 +50,7 @@ _ONE_LARGE_IMAGE = threading.Lock()
 class Picture:
     """An image ready for the model. The size is that of the upright original."""
 
-    pixels: Tensor  # uint8 [3, size, size]
+    pixels: "Tensor"  # uint8 [3, size, size]
     width: int
     height: int
     sha256: str
@@ -59,6 +59,8 @@ class Picture:
 
 def decode(data: bytes, size: int) -> Picture:
     """Decode and resize an image, or raise InputError."""
+    from ufaformer.resize import to_pixels  # it imports torch, which commands that only show images do without
+
     digest = hashlib.sha256(data).hexdigest()
     with _explained(data):
         file = _open(data)
@@ -72,30 +74,6 @@ def open_image(data: bytes) -> tuple[Image.Image, bool]:
     """The first frame as upright 8-bit RGB, and whether more frames follow. Raises InputError."""
     with _explained(data):
         return _load(_open(data))
-
-
-def to_pixels(image: Image.Image, size: int) -> Tensor:
-    """Resize an RGB image to uint8 [3, size, size]. Serving and training share this, as it shapes the wavelet bands."""
-    # Bicubic resizing goes across and then down, so going across in strips changes no pixel.
-    # It keeps a large photo's copies in the processor's cache.
-    width, height = image.size
-    rows = max(1, _STRIP_PIXELS // width)
-    if height <= rows:
-        return _resize(_view(image), size, size)[0, :3].contiguous()
-    strips = (image.crop((0, top, width, min(top + rows, height))) for top in range(0, height, rows))
-    narrow = torch.cat([_resize(_view(strip), strip.height, size) for strip in strips], dim=2)
-    return _resize(narrow, size, size)[0, :3].contiguous()
-
-
-def _view(image: Image.Image) -> Tensor:
-    # Four interleaved channels are both Pillow's own layout and the one that torch resizes without repacking.
-    raw = torch.frombuffer(bytearray(image.tobytes("raw", "RGBX")), dtype=torch.uint8)
-    return raw.view(1, image.height, image.width, 4).permute(0, 3, 1, 2)  # [1, 4, height, width]
-
-
-def _resize(pixels: Tensor, height: int, width: int) -> Tensor:
-    resized: Tensor = interpolate(pixels, (height, width), mode="bicubic", antialias=True)
-    return resized
 
 
 @contextmanager

@@ -80,6 +80,8 @@ def test_a_wrong_file_or_bundle_is_one_line(command, tmp_path, monkeypatch, argu
 def test_ctrl_c_and_a_closed_pipe_end_a_scan_with_one_line(bundle_dir, tmp_path, ending, status):
     posts = write(tmp_path / "posts.jsonl", [post(0, text=f"vote {number}") for number in range(3000)])
     line = [sys.executable, "-m", "ufaformer", "scan", posts, "--model", bundle_dir, "--log-level", "warning"]
+    # A suite that runs in the background ignores SIGINT, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert json.loads(process.stdout.readline())["status"] == "scored"
         if ending == "interrupted":

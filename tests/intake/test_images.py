@@ -10,7 +10,8 @@ from tests.intake.samples import encode, exif, png
 from tests.support.photos import jpeg, photo
 from ufaformer import images
 from ufaformer.errors import InputError
-from ufaformer.images import decode, open_image, to_pixels
+from ufaformer.images import decode, open_image
+from ufaformer.resize import to_pixels
 
 PHOTO = photo(1)
 ENCODINGS = {

@@ -16,6 +16,7 @@ from ufaformer.errors import InputError
 
 def measure(folder):
     """Runs in the capped process. Gives the code and the seconds of each case."""
+    import ufaformer.resize  # noqa: F401  (loaded before the clock starts)
     from tests.intake.samples import encode, png
     from tests.intake.test_text import READER
     from tests.support.photos import photo

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ufaformer.images import to_pixels
+from ufaformer.resize import to_pixels
 from ufaformer.runner import pad
 from ufaformer.text import Caption, CaptionReader
 from ufaformer_schemas import FACE_KINDS, KINDS, TEXT_KINDS, Box, Kind, Label

@@ -12,10 +12,11 @@ from ufaformer import calibration
 from ufaformer.bundle import Calibration, Manifest
 from ufaformer.decoders import decoder_pool
 from ufaformer.evidence import Evidence
-from ufaformer.images import Picture, decode, to_pixels
+from ufaformer.images import Picture, decode
 from ufaformer.metrics import Case, measure
 from ufaformer.postprocess import conclude, probability
 from ufaformer.references import read_local
+from ufaformer.resize import to_pixels
 from ufaformer.runner import Runner
 from ufaformer.text import Caption, CaptionReader
 from ufaformer_schemas import Label

@@ -9,6 +9,7 @@ import structlog
 from pydantic import BaseModel
 
 from ufaformer.errors import InputError, UfaformerError
+from ufaformer.images import open_image
 from ufaformer.postfile import parse, read_rows
 from ufaformer.references import read_local
 from ufaformer_schemas import InlineImage, Label, Post
@@ -40,8 +41,6 @@ class Source:
 
     def load(self) -> Array | None:
         """The upright photo, or None where there is none or it is damaged."""
-        from ufaformer.images import open_image  # imports torch, which the demo's samples do without
-
         if self.image is None:
             return None
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ufaformer.errors import InputError
+from ufaformer.images import open_image
 from ufaformer.references import find_file, scheme_of
 from ufaformer_schemas import Box, Finding, InlineImage, Post, Reason, Report
 from ufaformer_worker.adapters.fetch import Fetcher, FetchSettings
@@ -145,8 +146,6 @@ def _shoot(
     faces: Sequence[tuple[str | None, Box]],
     originals: Path | None,
 ) -> Shot:
-    from ufaformer.images import open_image  # imports torch
-
     image, sha256, path = open_image(data)[0], hashlib.sha256(data).hexdigest(), None
     if isinstance(ref, str) and base and scheme_of(ref) == "file":
         path = find_file(ref, base).resolve()
