@@ -74,7 +74,12 @@ def open_data():
         "fairface-test.jsonl",
         [row | {"group": f"{row['race']} {row['gender']}", "fake_cls": "orig"} for row in faces[2]],
     )
-    return faces[2][0]["image"]
+    posts = zip(faces[1] + portraits[1], captions[1], strict=False)
+    write(
+        "pristine-val.jsonl",
+        [{"id": a["id"], "image": a["image"], "text": b["text"], "fake_cls": "orig"} for a, b in posts],
+    )
+    return faces[2][1]["image"]  # the first is one of the starter's two false alarms on this set
 
 
 def dgm4_captions(photo):
