@@ -4,7 +4,7 @@
 set -euo pipefail
 lists=$1 output=$2
 
-ufaformer train --preset tiny --output "$output" --micro-batch 16 --max-steps 1000 --rate-scale 0.8 \
+ufaformer train --preset tiny --output "$output" --minutes 18 \
   --train "$lists/openforensics-train.jsonl=3" --forge "$lists/flickr-train.jsonl=6" --kinds text_swap \
   --train "$lists/dgm4-pristine-train.jsonl=4" --train "$lists/dgm4-edited-train.jsonl=3" \
   --val "$lists/openforensics-val.jsonl" --val "$lists/flickr-val.jsonl" --val "$lists/dgm4-val.jsonl"
