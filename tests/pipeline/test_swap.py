@@ -50,7 +50,9 @@ def test_under_load_each_post_is_scored_and_named_by_one_bundle(managed, detecto
         pairs = (record(n, image=None, images=[inline(jpeg(n % 40)), inline(jpeg(n % 7))]) for n in count())
         for outcome in pipeline.map(takewhile(lambda _: len(names) < 3, pairs)):
             made.append(outcome.report)
-            if len(made) % 50 == 0 and made[-1].model.name not in names[-1:]:
+            # Posts finish out of order, so for a moment around a change both bundles appear.
+            settled = len(made) >= 50 and len({report.model.name for report in made[-50:]}) == 1
+            if settled and len(names) < 3 and made[-1].model.name not in names[-1:]:
                 names.append(made[-1].model.name)
                 if len(names) < 3:
                     rollout.promote(new, managed) if len(names) == 1 else rollout.rollback(managed)

@@ -263,10 +263,10 @@ def test_prometheus_scrapes_two_processes_from_one_port(worker, bootstrap, setti
 
     with Server("prometheus", line, port, tmp_path):
         _, posts, _ = worker("--processes", 2, "--omit-status", "not_applicable")
+        wait_until(lambda: value("count(ufaformer_bundle_info)") == [2], "both processes")
         produce(bootstrap, posts, [post(0), post(1), post(2, image=None), b"{"])
         wait_until(lambda: value("sum(ufaformer_reported_total + ufaformer_filtered_total)") == [4], "four records")
         wait_until(lambda: value("sum(ufaformer_lag)") == [0], "no lag")
         assert value("sum(ufaformer_filtered_total)") == [1]
         assert value("sum(ufaformer_consumed_total - ufaformer_abandoned_total - ufaformer_in_flight)") == [4]
-        assert value("count(ufaformer_bundle_info)") == [2]
         assert value("count(ufaformer_score_bucket)") == [11 * value("count(ufaformer_score_count)")[0]]
