@@ -262,7 +262,9 @@ def test_prometheus_scrapes_two_processes_from_one_port(worker, bootstrap, setti
         return answer.is_success and [float(row["value"][1]) for row in answer.json()["data"]["result"]]
 
     with Server("prometheus", line, port, tmp_path):
-        _, posts, _ = worker("--processes", 2, "--omit-status", "not_applicable")
+        process, posts, _ = worker("--processes", 2, "--omit-status", "not_applicable")
+        # A rebalance in the middle could repeat a record, and the counts would rightly show that.
+        wait_until(lambda: all(f'"partitions": [{n}]' in process.log.read_text() for n in (0, 1)), "a partition each")
         wait_until(lambda: value("count(ufaformer_bundle_info)") == [2], "both processes")
         produce(bootstrap, posts, [post(0), post(1), post(2, image=None), b"{"])
         wait_until(lambda: value("sum(ufaformer_reported_total + ufaformer_filtered_total)") == [4], "four records")
