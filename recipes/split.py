@@ -14,6 +14,7 @@ from pathlib import Path
 
 from PIL import Image, ImageFilter, ImageStat
 
+from ufaformer_trainer.forge.captions import new_words
 from ufaformer_trainer.forge.lexicon import lexicon
 
 DATA, OUTPUT = (Path(argument).resolve() for argument in sys.argv[1:])
@@ -110,6 +111,7 @@ def flickr():
         random.Random(0).shuffle(rows)
         posts = [
             {"id": row["id"], "image": row["image"], "text": source["captions"][0], "fake_cls": label}
+            | {"fake_text_pos": new_words(source["captions"][0], row["captions"][0])}
             for row, other in zip(rows, rows[1:] + rows[:1], strict=True)
             for source, label in ((row, "orig"), (other, "text_swap"))
         ]

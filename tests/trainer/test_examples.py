@@ -18,7 +18,7 @@ from ufaformer_trainer.backbones import pretrained
 from ufaformer_trainer.batch import Collator
 from ufaformer_trainer.dataset import Mixture
 from ufaformer_trainer.example import Example
-from ufaformer_trainer.losses import Objective
+from ufaformer_trainer.losses import Objective, traces
 from ufaformer_trainer.matching import match
 from ufaformer_trainer.presets import PRESETS
 from ufaformer_trainer.sources import LabelledFile
@@ -84,6 +84,21 @@ def test_a_box_follows_its_face_through_a_flip_and_a_trim(flip, frame):
     assert batch.boxes_cxcywh[0][0, :2].tolist() == pytest.approx(
         [(columns.mean() + 0.5) / 32, (rows.mean() + 0.5) / 32], abs=0.02
     )
+
+
+def test_the_pyramid_is_taught_where_a_forgery_differs_from_its_twin():
+    pristine = Image.new("RGB", (32, 32), "grey")
+    forged = pristine.copy()
+    ImageDraw.Draw(forged).rectangle([0, 0, 9, 9], "white")
+    label = Label(fake_cls="face_swap", fake_image_box=[0, 0, 32, 32])
+    batch = collate(
+        Example(pristine, "", Label(fake_cls="orig")), Example(forged, "", label, original=pristine), flip=True
+    )
+    corners = torch.tensor([[0.1, 0.1, 0], [0.9, 0.1, 0], [0.1, 0.9, 0], [0.9, 0.9, 0]])
+    logits = torch.zeros(2, 4, requires_grad=True)
+    traces(logits, corners, batch).backward()
+    assert (logits.grad < 0).tolist() == [[False] * 4, [False, True, False, False]]
+    assert logits.grad.all()
 
 
 def test_matching_gives_each_face_its_own_proposal():

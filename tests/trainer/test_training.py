@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -7,6 +8,7 @@ import time
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import BertConfig, BertForMaskedLM
 
 from tests.support import squares
 from tests.support.photos import jpeg
@@ -14,6 +16,7 @@ from ufaformer import Detector
 from ufaformer.bundle import WEIGHTS
 from ufaformer.errors import UfaformerError
 from ufaformer_trainer import checkpoint
+from ufaformer_trainer.backbones import pretrained
 from ufaformer_trainer.forge.captions import Wording
 from ufaformer_trainer.presets import PRESETS
 from ufaformer_trainer.schedule import Schedule
@@ -113,6 +116,44 @@ def test_a_language_is_claimed_only_when_the_user_says_so(train, labelled):
     mixed = variant(labelled, "mixed.jsonl", lambda post: post | {"language": "zh" if post["id"] == 0 else "en"})
     assert train(mixed).manifest.languages == ["en"]
     assert train(mixed, languages=["zh"], output="told").manifest.languages == ["en", "zh"]
+
+
+@pytest.fixture
+def bert(tmp_path):
+    """A folder as the hub lays one out."""
+    shape = {"hidden_size": 24, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 3}
+    BertForMaskedLM(BertConfig(vocab_size=300, **shape)).save_pretrained(folder := tmp_path / "own-bert")
+    pretrained(PRESETS["miniature"])[1].save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def test_another_text_encoder_starts_from_its_own_weights_and_is_served_without_them(train, labelled, bert):
+    theirs = load_file(bert / "model.safetensors")["bert.encoder.layer.1.output.dense.weight"]
+    bundle = train(labelled, text_encoder=str(bert), rate_scale=1e-6)
+    shutil.rmtree(bert)
+    torch.testing.assert_close(
+        load_file(bundle.path / WEIGHTS)["text.bert.encoder.layer.1.output.dense.weight"], theirs
+    )
+    assert Detector.load(bundle.path).detect(jpeg(1), "b c d").types.text_attribute is not None
+    assert "around `own-bert`" in bundle.card
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("config.json", lambda text: text.replace('"bert"', '"roberta"'), "BERT's architecture"),
+        ("config.json", lambda text: text[:50], "config.json of .* is damaged"),
+        ("tokenizer.json", lambda text: text.replace("[CLS]", "<s>"), "tokenizer of .* is not BERT's"),
+        ("tokenizer.json", lambda text: text[:50], "tokenizer.json of .* is damaged"),
+        ("model.safetensors", lambda text: text[:50], "model.safetensors of .* is damaged"),
+        ("model.safetensors", None, "cannot get model.safetensors"),
+    ],
+)
+def test_an_unsuitable_text_encoder_is_refused_with_the_cause(train, labelled, bert, file, damage, cause):
+    text = (bert / file).read_text("latin-1")
+    (bert / file).write_text(damage(text), "latin-1") if damage else (bert / file).unlink()
+    with pytest.raises(UfaformerError, match=cause):
+        train(labelled, text_encoder=str(bert))
 
 
 def test_a_refresh_rehearses_what_its_parent_knew(train, labelled, monkeypatch):

@@ -1,42 +1,82 @@
 """Builds the network that training starts from. This is the only code that downloads weights."""
 
 import string
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+from transformers import BertConfig
+from transformers.utils.hub import cached_file
 
 from ufaformer.errors import UfaformerError
+from ufaformer.model.config import TextConfig
 from ufaformer.model.network import Network
 from ufaformer_trainer.presets import Preset
+
+T = TypeVar("T")
 
 
 def pretrained(preset: Preset) -> tuple[Network, Tokenizer]:
     network = Network(preset.network)
     _pass_features_through(network)
-    if preset.image_encoder is None or preset.text_encoder is None:
-        return network, _letter_tokenizer()
-    config = preset.network
+    if preset.image_encoder:
+        _load_vit(network, preset.image_encoder)
+    return network, _load_bert(network, preset.text_encoder) if preset.text_encoder else _letter_tokenizer()
+
+
+def with_text_encoder(preset: Preset, name: str) -> Preset:
+    """The preset around all the layers of another BERT, from the hub or a folder."""
+    bert = _read(name, "config.json", BertConfig.from_json_file)
+    if (bert.model_type, bert.hidden_act, bert.intermediate_size) != ("bert", "gelu", 4 * bert.hidden_size):
+        raise UfaformerError(f"{name} does not have BERT's architecture, which a text encoder needs")
+    text = TextConfig(
+        vocabulary=bert.vocab_size,
+        width=bert.hidden_size,
+        depth=bert.num_hidden_layers,
+        heads=bert.num_attention_heads,
+        positions=bert.max_position_embeddings,
+    )
+    return replace(preset, network=preset.network.model_copy(update={"text": text}), text_encoder=name)
+
+
+def _load_vit(network: Network, name: str) -> None:
     try:
-        vit = timm.create_model(
-            f"hf-hub:{preset.image_encoder}", pretrained=True, img_size=config.image_size, num_classes=0
-        )
-        bert = load_file(hf_hub_download(preset.text_encoder, "model.safetensors"))
-        tokenizer = Tokenizer.from_file(hf_hub_download(preset.text_encoder, "tokenizer.json"))
+        vit = timm.create_model(f"hf-hub:{name}", pretrained=True, img_size=network.config.image_size, num_classes=0)
     except OSError as error:
-        names = f"{preset.image_encoder} and {preset.text_encoder}"
-        raise UfaformerError(f"cannot download {names} from the Hugging Face hub ({type(error).__name__})") from None
+        raise UfaformerError(f"cannot download {name} from the Hugging Face hub ({type(error).__name__})") from None
     network.vit.load_state_dict(vit.state_dict())
-    # BERT's own checkpoint has a prefix, and TensorFlow's names for the weights of a norm.
-    bert = {
-        name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): bert[name] for name in bert
-    }
-    network.text.bert.load_state_dict({name: bert[name] for name in network.text.bert.state_dict()})  # its first layers
+
+
+def _load_bert(network: Network, name: str) -> Tokenizer:
+    tokenizer = _read(name, "tokenizer.json", Tokenizer.from_file)
+    if None in map(tokenizer.token_to_id, ("[CLS]", "[SEP]")):
+        raise UfaformerError(f"the tokenizer of {name} is not BERT's: it lacks [CLS] or [SEP]")
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    return network, tokenizer
+    # BERT's own checkpoint has a prefix, and TensorFlow's names for the weights of a norm.
+    weights = {
+        key.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): weight
+        for key, weight in _read(name, "model.safetensors", load_file).items()
+    }
+    network.text.bert.load_state_dict({key: weights[key] for key in network.text.bert.state_dict()})  # its first layers
+    return tokenizer
+
+
+def _read(name: str, file: str, reader: Callable[[str], T]) -> T:
+    try:
+        path = cached_file(name, file)
+    except OSError:
+        path = None
+    if path is None:
+        raise UfaformerError(f"cannot get {file} of {name}, from a folder of that name or the Hugging Face hub")
+    try:
+        return reader(path)
+    except Exception:  # tokenizers raises no narrower class
+        raise UfaformerError(f"{file} of {name} is damaged") from None
 
 
 @torch.no_grad()

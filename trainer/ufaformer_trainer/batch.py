@@ -27,6 +27,7 @@ class Batch(NamedTuple):
 
     pixels: Tensor  # uint8 [I, 3, S, S]
     boxes_cxcywh: list[Tensor | None]  # for each image [faces, 4], or None where unknown
+    twins: Tensor  # [F, 2]: for each image that was forged here, its original's index and its own
     ids: Tensor  # [T, L]
     mask: Tensor  # [T, L]
     image_index: Tensor  # [P]
@@ -62,7 +63,7 @@ class Collator:
 
     def __call__(self, draws: Sequence[tuple[list[Example], Augmentation]], rng: np.random.Generator) -> Batch:
         shots: dict[int, _Shot] = {}
-        pairs, imageless = [], []
+        pairs, imageless, twins = [], [], []
         for examples, augmentation in draws:
             for example in examples:
                 if example.image is None:
@@ -70,6 +71,8 @@ class Collator:
                     continue
                 if id(example.image) not in shots:
                     shots[id(example.image)] = self._shot(len(shots), example.image, example.label, augmentation)
+                    if example.original:
+                        twins.append((shots[id(example.original)].index, len(shots) - 1))
                 pairs.append(self._pair(shots[id(example.image)], example, rng))
         # A caption with no image borrows one, so that it is learnt beside real photos, at no cost in encoding.
         lenders = [shot for shot in shots.values() if not any(map(math.isnan, shot.kinds))]
@@ -77,7 +80,7 @@ class Collator:
             shots[id(BLANK)] = self._shot(len(shots), BLANK, _PRISTINE, Augmentation(False, ()))
             lenders = [shots[id(BLANK)]]
         pairs += [self._pair(lenders[rng.integers(len(lenders))], example, rng) for example in imageless]
-        return _stack(list(shots.values()), pairs)
+        return _stack(list(shots.values()), twins, pairs)
 
     def _shot(self, index: int, image: Image.Image, label: Label, augmentation: Augmentation) -> _Shot:
         boxes = None if label.boxes is None else [augmentation.box_cxcywh(box, image.size) for box in label.boxes]
@@ -115,12 +118,13 @@ def _window(
     return windows[rng.integers(len(windows))]
 
 
-def _stack(shots: Sequence[_Shot], pairs: Sequence[_Pair]) -> Batch:
+def _stack(shots: Sequence[_Shot], twins: Sequence[tuple[int, int]], pairs: Sequence[_Pair]) -> Batch:
     windows = {ids: place for place, ids in enumerate(dict.fromkeys(pair.ids for pair in pairs))}
     ids, mask = pad(list(windows))
     return Batch(
         pixels=torch.stack([shot.pixels for shot in shots]),
         boxes_cxcywh=[None if s.boxes_cxcywh is None else torch.tensor(s.boxes_cxcywh).reshape(-1, 4) for s in shots],
+        twins=torch.tensor(twins, dtype=torch.long).reshape(-1, 2),
         ids=ids,
         mask=mask,
         image_index=torch.tensor([pair.shot.index for pair in pairs]),

@@ -18,3 +18,4 @@ class Example:
     text: str
     label: Label
     language: str | None = None
+    original: Image.Image | None = None  # of a forged image: its pristine twin, from an earlier example of the draw

@@ -21,7 +21,7 @@ from ufaformer.runner import Runner
 from ufaformer.text import CaptionReader
 from ufaformer.weights import load_network, read_weights, save_weights
 from ufaformer_trainer import checkpoint, validation
-from ufaformer_trainer.backbones import pretrained
+from ufaformer_trainer.backbones import pretrained, with_text_encoder
 from ufaformer_trainer.batch import HEADS, Collator
 from ufaformer_trainer.card import write_card
 from ufaformer_trainer.data import Data, open_data
@@ -92,6 +92,8 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
         manifest.model_copy(update={"heads": heads}), score(), parent.manifest.calibration if parent else None
     )
     start = f"bundle {parent.id.name} ({parent.id.fingerprint})" if parent else f"the `{settings.preset}` preset"
+    if settings.text_encoder:
+        start += f" around `{Path(settings.text_encoder).name}`"
     origin = (
         f"Trained from {start} for {state.step:,} steps of {recipe.batch_size} rows "
         f"in {state.seconds / 60:.1f} minutes, with seed {settings.seed}. "
@@ -143,7 +145,10 @@ def _starting_point(settings: TrainSettings, parent: Bundle | None, data: Data) 
         manifest = parent.manifest.model_copy(update={"name": name, "languages": languages, "tuning": []})
         return load_network(parent), parent.tokenizer(), manifest
     assert settings.preset
-    network, tokenizer = pretrained(PRESETS[settings.preset])
+    preset = PRESETS[settings.preset]
+    network, tokenizer = pretrained(
+        with_text_encoder(preset, settings.text_encoder) if settings.text_encoder else preset
+    )
     return network, tokenizer, Manifest(name=name, network=network.config, heads=[], languages=languages)
 
 
@@ -154,7 +159,7 @@ def _schedule(settings: TrainSettings, recipe: Recipe, data: Data) -> Schedule:
 
 def _identity(settings: TrainSettings, forging: ForgeSettings, data: Data) -> dict[str, str]:
     deciding = settings.model_dump(
-        include={"preset", "parent", "max_steps", "minutes", "batch_size", "rate_scale", "seed"}
+        include={"preset", "text_encoder", "parent", "max_steps", "minutes", "batch_size", "rate_scale", "seed"}
     )
     return {name: str(value) for name, value in (deciding | {"kinds": forging.kinds, "data set": data.summary}).items()}
 

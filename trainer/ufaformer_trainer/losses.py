@@ -1,4 +1,4 @@
-"""The paper's losses (3.1 and 3.3), and three for short runs and refreshes. Each is a sum over examples."""
+"""The paper's losses (3.1 and 3.3), and more for short runs and refreshes. Each is a sum over examples."""
 
 from typing import cast
 
@@ -16,6 +16,8 @@ from ufaformer_trainer.presets import Recipe
 
 _TEMPERATURE = 0.1
 _GAZE_WEIGHT = 0.5
+_TRACE_WEIGHT = 3.0
+_FAINTEST, _PLAINEST = 1.5, 5.5  # grey levels of change, from what JPEG alone causes to a certain edit
 
 
 class Objective(nn.Module):
@@ -59,7 +61,7 @@ class Objective(nn.Module):
             dict(zip(forged, mutual.boxes_cxcywh(image.selection.features, forged), strict=True)) if forged else {}
         )
         gazes = dict(zip(forged, self._gaze(image.features[forged]) if forged else (), strict=True))
-        total = all_logits.new_zeros(())
+        total = traces(all_logits, anchors, batch) if self.recipe.dense else all_logits.new_zeros(())
         for i, (logits, truth) in enumerate(zip(all_logits, batch.boxes_cxcywh, strict=True)):
             if truth is None:
                 continue
@@ -93,6 +95,21 @@ class Objective(nn.Module):
         boxes, truth = boxes_cxcywh[owner >= 0], truth_cxcywh[owner[owner >= 0]]
         loss: Tensor = (boxes - truth).abs().sum(-1) + generalized_box_iou_loss(xyxy(boxes), xyxy(truth))
         return self.recipe.box_weight * loss.mean()
+
+
+def traces(logits: Tensor, anchors: Tensor, batch: Batch) -> Tensor:
+    """Where an image has its pristine twin beside it, teaches the pyramid which locations changed."""
+    if not len(batch.twins):
+        return logits.new_zeros(())
+    before, after = batch.pixels[batch.twins].float().unbind(1)
+    change = F.avg_pool2d((after - before).abs().mean(1, keepdim=True), 12, stride=4, padding=4)
+    centres = (2 * anchors[:, :2] - 1).expand(len(change), 1, -1, -1)
+    change = F.grid_sample(change, centres, align_corners=False)[:, 0, 0]
+    changed = ((change - _FAINTEST) / (_PLAINEST - _FAINTEST)).clamp(0, 1)
+    pristine, forged = logits[batch.twins].unbind(1)
+    missed = (F.softplus(-forged) * changed).sum(1) / changed.sum(1).clamp(min=8)
+    mistaken = (F.softplus(forged) * (1 - changed) + F.softplus(pristine)).mean(1)
+    return _TRACE_WEIGHT * (missed + 2 * mistaken).sum()
 
 
 def _contrast(image: Tensor, text: Tensor, batch: Batch) -> Tensor:

@@ -25,6 +25,9 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid"):
     preset: PresetName | None = None
     """The network to train from pretrained backbones."""
 
+    text_encoder: str | None = None
+    """A BERT to use in place of the preset's, from the hub or a folder: a larger one, or one for other languages."""
+
     parent: Annotated[str | None, Parameter(name="--from")] = None
     """A bundle to refresh, in place of a preset."""
 
@@ -71,6 +74,8 @@ class TrainSettings(BaseModel, frozen=True, extra="forbid"):
     def _complete(self) -> Self:
         if (self.preset is None) == (self.parent is None):
             raise ValueError("give either --preset or --from")
+        if self.text_encoder and self.parent:
+            raise ValueError("--text-encoder goes with --preset: a refresh keeps its parent's")
         if not self.train and not self.forge:
             raise ValueError("give --train, --forge or both")
         return self

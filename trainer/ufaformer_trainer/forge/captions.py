@@ -31,6 +31,12 @@ def _plain(word: str) -> str:
     return strip_punctuation(word).casefold()
 
 
+def new_words(swapped: str, true: str) -> tuple[int, ...]:
+    """The words that a swap marks: those that the true caption lacks."""
+    known = {"", *_plain(true).split()}
+    return tuple(at for at, word in enumerate(swapped.split()) if _plain(word) not in known)
+
+
 class CaptionIndex:
     """The photos' captions, by the words that they use."""
 
@@ -44,13 +50,13 @@ class CaptionIndex:
     def swap(self, source: Source, text: str, tidy: Callable[[str], str], rng: Generator) -> Wording | None:
         """Another photo's caption, one that shares a word with `text` if possible, with its new words marked."""
         topics = [word for word in _topics(text) if word in self._by_word]
-        own, known = {_plain(each) for each in source.captions}, {"", *_plain(text).split()}
+        own = {_plain(each) for each in source.captions}
         for attempt in range(ATTEMPTS):
             related = topics and attempt < ATTEMPTS // 2
             pool = self._by_word[topics[rng.integers(len(topics))]] if related else range(len(self._captions))
             group, other = self._captions[pool[rng.integers(len(pool))]]
             other = tidy(other)
-            positions = tuple(at for at, word in enumerate(other.split()) if _plain(word) not in known)
+            positions = new_words(other, text)
             if positions and group != source.group and _plain(other) not in own:
                 return Wording(other, "text_swap", positions)
         return None

@@ -28,12 +28,13 @@ class Shot:
     image: Image.Image | None
     kind: Kind | None = None
     box: Sequence[int] = ()
+    original: Image.Image | None = None
 
 
 def example(shot: Shot, wording: Wording) -> Example:
     fake_cls = "&".join(kind for kind in (shot.kind, wording.kind) if kind) or "orig"
     label = Label(fake_cls=fake_cls, fake_image_box=list(shot.box), fake_text_pos=list(wording.positions))
-    return Example(shot.image, wording.text, label)
+    return Example(shot.image, wording.text, label, original=shot.original)
 
 
 class Forge:
@@ -87,16 +88,16 @@ class Forge:
         def publish(pixels: Array) -> Image.Image:
             return Image.fromarray(degrade.publish(pixels, np.random.default_rng(seed), keep_colours=captioned))
 
-        shots = [Shot(publish(aged))]
+        pristine = Shot(publish(aged))
         if staged is None:
-            return shots
+            return [pristine]
         choices = [(edit, kind, share) for edit, (kind, share) in edits.EDITS.items() if kind in self._kinds]
         shares = np.array([share for *_, share in choices])
         for choice in rng.choice(len(choices), ATTEMPTS, p=shares / shares.sum()):
             edit, kind, _ = choices[choice]
             if (forged := edits.apply(edit, Portrait(aged, staged.face), fresh, donors, rng)) is not None:
-                return [*shots, Shot(publish(forged), kind, staged.face.box_within(forged))]
-        return shots
+                return [pristine, Shot(publish(forged), kind, staged.face.box_within(forged), pristine.image)]
+        return [pristine]
 
     def _stage(self, index: int, image: Array, donors: AlbumDonors, rng: Generator) -> Portrait | None:
         """The scene and the face to forge in it; None where no face is large enough."""
@@ -107,7 +108,7 @@ class Forge:
         photo, layout = Portrait(image, faces[rng.integers(len(faces))]), rng.random()
         if self._sources[index].captions or layout < 0.1:  # a caption describes the whole frame
             staged = scene.whole(photo)
-        elif (other := donors.bystander(rng)) and layout < 0.3:
+        elif (other := donors.bystander(rng)) and layout < 0.38:
             staged = scene.pair(photo, other, rng)
         else:
             staged = scene.single(photo, (other or photo).image, rng)

@@ -34,7 +34,7 @@ def single(photo: Portrait, backdrop: Array, rng: Generator) -> Portrait:
 def pair(photo: Portrait, other: Portrait, rng: Generator) -> Portrait:
     """Two photos, side by side or one above the other. The face that is returned is the first one's."""
     axis = int(rng.random() < 0.85)
-    length = SIDE * rng.uniform(1.2, 2) if axis else SIDE * 1.3
+    length = SIDE * rng.uniform(1.3, 2.1) if axis else SIDE * 1.3
     share = rng.uniform(0.42, 0.58)
     tiles = []
     for portrait, part in ((photo, share), (other, 1 - share)):
