@@ -6,7 +6,7 @@ python recipes/score.py DATA LISTS MODEL SET...
 import json
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 DATA, LISTS, MODEL = Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
@@ -34,13 +34,14 @@ def flags_by_group(path):
 
 def boxes_on_the_forged_face(path):
     """A box is right when its centre lies in the forged face's."""
-    boxed = right = 0
-    for post, report in (pairs := scanned(path)):
+    counts = Counter(photos=0, flagged=0, boxed=0, right=0, flagged_and_right=0)
+    for post, report in scanned(path):
+        counts.update(photos=1, flagged=report["flagged"])
         for face in report["images"][0]["faces"][:1]:
             (x1, y1, x2, y2), box = post["fake_image_box"], face["box"]
-            boxed += 1
-            right += x1 <= (box[0] + box[2]) / 2 <= x2 and y1 <= (box[1] + box[3]) / 2 <= y2
-    return {"photos": len(pairs), "boxed": boxed, "right": right}
+            right = x1 <= (box[0] + box[2]) / 2 <= x2 and y1 <= (box[1] + box[3]) / 2 <= y2
+            counts.update(boxed=1, right=right, flagged_and_right=right and report["flagged"])
+    return {name: int(count) for name, count in counts.items()}
 
 
 def figures(path):

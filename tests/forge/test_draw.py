@@ -26,7 +26,7 @@ def test_twins_differ_only_at_the_labelled_face(posts):
         pristine, forged = forge.draw(seed % 2, default_rng(seed))
         assert pristine.label.fake_cls == "orig"
         assert pristine.label.boxes == ()
-        assert (pristine.original, forged.original) == (None, pristine.image)
+        assert forged.original is pristine.image
         ((x1, y1, x2, y2),) = np.array(forged.label.boxes, int)
         assert 0 <= x1 < x2 <= forged.image.width
         assert 0 <= y1 < y2 <= forged.image.height

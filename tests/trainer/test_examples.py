@@ -99,6 +99,8 @@ def test_the_pyramid_is_taught_where_a_forgery_differs_from_its_twin():
     traces(logits, corners, batch).backward()
     assert (logits.grad < 0).tolist() == [[False] * 4, [False, True, False, False]]
     assert logits.grad.all()
+    objective = Objective(pretrained(PRESET)[0], PRESET.recipe)
+    assert objective(batch)["pyramid"] > objective(batch._replace(twins=batch.twins[:0]))["pyramid"] + 1
 
 
 def test_matching_gives_each_face_its_own_proposal():

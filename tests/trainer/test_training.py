@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ from ufaformer.errors import UfaformerError
 from ufaformer_trainer import checkpoint
 from ufaformer_trainer.backbones import pretrained
 from ufaformer_trainer.forge.captions import Wording
-from ufaformer_trainer.presets import PRESETS
+from ufaformer_trainer.presets import PRESETS, REFRESH
 from ufaformer_trainer.schedule import Schedule
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -142,6 +143,11 @@ def test_another_text_encoder_starts_from_its_own_weights_and_is_served_without_
     ("file", "damage", "cause"),
     [
         ("config.json", lambda text: text.replace('"bert"', '"roberta"'), "BERT's architecture"),
+        ("config.json", lambda text: text.replace("1e-12", "1e-5"), "its layer_norm_eps is not"),
+        ("config.json", lambda text: text.replace(": 512", ": 16"), "fewer than 50 tokens"),
+        ("config.json", lambda text: text.replace(": 300", ": 30"), "more tokens than its weights"),
+        ("config.json", lambda text: text.replace(": 300", ": 400"), "not those of the BERT"),
+        ("config.json", lambda text: text.replace('layers": 2', 'layers": 3'), "not those of the BERT"),
         ("config.json", lambda text: text[:50], "config.json of .* is damaged"),
         ("tokenizer.json", lambda text: text.replace("[CLS]", "<s>"), "tokenizer of .* is not BERT's"),
         ("tokenizer.json", lambda text: text[:50], "tokenizer.json of .* is damaged"),
@@ -168,6 +174,28 @@ def test_a_refresh_rehearses_what_its_parent_knew(train, labelled, monkeypatch):
     rehearsed = score(train(pristine, output="rehearsed", **refresh))
     monkeypatch.setattr("ufaformer_trainer.data.SHARE", 1e-9)
     assert min(score(parent), rehearsed) > 0.8 > 0.5 > score(train(pristine, output="forgetful", **refresh))
+
+
+def test_a_refresh_keeps_weights_part_of_the_way_back_to_its_parents(train, labelled, monkeypatch):
+    parent = train(labelled)
+    kept = train(labelled, parent=str(parent.path), output="kept")
+    monkeypatch.setattr("ufaformer_trainer.job.REFRESH", replace(REFRESH, parent_share=0))
+    trained = train(labelled, parent=str(parent.path), output="trained")
+    old, kept, trained = (
+        load_file(each.path / WEIGHTS)["vit.patch_embed.proj.weight"] for each in (parent, kept, trained)
+    )
+    assert (kept - old).norm() / (trained - old).norm() == pytest.approx(0.7, abs=0.01)
+
+
+def test_a_refresh_moves_the_first_layers_most(train, labelled):
+    parent = train(labelled)
+    child = train(labelled, parent=str(parent.path), output="child", max_steps=1)
+    old, new = (load_file(each.path / WEIGHTS) for each in (parent, child))
+    first, last = (
+        (new[name] - old[name]).abs().median()
+        for name in ("vit.patch_embed.proj.weight", "vit.blocks.0.mlp.fc1.weight")
+    )
+    assert first / last == pytest.approx(10, rel=0.1)
 
 
 def test_too_little_validation_data_keeps_the_parents_threshold(train, labelled, tmp_path):

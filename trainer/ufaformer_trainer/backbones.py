@@ -12,12 +12,21 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from transformers import BertConfig
 from transformers.utils.hub import cached_file
 
+from ufaformer.bundle import Preprocessing
 from ufaformer.errors import UfaformerError
 from ufaformer.model.config import TextConfig
 from ufaformer.model.network import Network
 from ufaformer_trainer.presets import Preset
 
 T = TypeVar("T")
+
+_AS_IN_BERT: dict[str, object] = {
+    "model_type": "bert",
+    "hidden_act": "gelu",
+    "layer_norm_eps": 1e-12,
+    "position_embedding_type": "absolute",
+    "type_vocab_size": 2,
+}
 
 
 def pretrained(preset: Preset) -> tuple[Network, Tokenizer]:
@@ -31,8 +40,11 @@ def pretrained(preset: Preset) -> tuple[Network, Tokenizer]:
 def with_text_encoder(preset: Preset, name: str) -> Preset:
     """The preset around all the layers of another BERT, from the hub or a folder."""
     bert = _read(name, "config.json", BertConfig.from_json_file)
-    if (bert.model_type, bert.hidden_act, bert.intermediate_size) != ("bert", "gelu", 4 * bert.hidden_size):
-        raise UfaformerError(f"{name} does not have BERT's architecture, which a text encoder needs")
+    needed = _AS_IN_BERT | {"intermediate_size": 4 * bert.hidden_size}
+    if odd := [key for key, value in needed.items() if getattr(bert, key, value) != value]:
+        raise UfaformerError(f"{name} does not have BERT's architecture: its {odd[0]} is not {needed[odd[0]]}")
+    if bert.max_position_embeddings < (window := Preprocessing().max_tokens):
+        raise UfaformerError(f"{name} reads fewer than {window} tokens at once")
     text = TextConfig(
         vocabulary=bert.vocab_size,
         width=bert.hidden_size,
@@ -55,6 +67,8 @@ def _load_bert(network: Network, name: str) -> Tokenizer:
     tokenizer = _read(name, "tokenizer.json", Tokenizer.from_file)
     if None in map(tokenizer.token_to_id, ("[CLS]", "[SEP]")):
         raise UfaformerError(f"the tokenizer of {name} is not BERT's: it lacks [CLS] or [SEP]")
+    if tokenizer.get_vocab_size() > network.config.text.vocabulary:
+        raise UfaformerError(f"the tokenizer of {name} has more tokens than its weights")
     tokenizer.no_padding()
     tokenizer.no_truncation()
     # BERT's own checkpoint has a prefix, and TensorFlow's names for the weights of a norm.
@@ -62,7 +76,10 @@ def _load_bert(network: Network, name: str) -> Tokenizer:
         key.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias"): weight
         for key, weight in _read(name, "model.safetensors", load_file).items()
     }
-    network.text.bert.load_state_dict({key: weights[key] for key in network.text.bert.state_dict()})  # its first layers
+    try:  # a preset may take only the first layers
+        network.text.bert.load_state_dict({key: weights[key] for key in network.text.bert.state_dict()})
+    except (KeyError, RuntimeError):
+        raise UfaformerError(f"the weights of {name} are not those of the BERT in its config.json") from None
     return tokenizer
 
 

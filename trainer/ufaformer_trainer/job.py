@@ -52,7 +52,7 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
             module.fused_attn = accelerator.device.type != "cpu"  # its backward pass is slow on a CPU
     reader = CaptionReader(tokenizer, manifest.preprocessing.max_tokens, manifest.languages)
 
-    def score() -> list[validation.Scored]:
+    def score(network: Network) -> list[validation.Scored]:
         served = copy.deepcopy(network).to(torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32)
         return validation.score(Runner(EagerEngine(served.eval())), reader, manifest, data.validation)
 
@@ -74,7 +74,7 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
             accelerator.num_processes,
         ),
         _schedule(settings, recipe, data),
-        lambda: validation.calibrated(every_head, score(), None).metrics,
+        lambda candidate: validation.calibrated(every_head, score(candidate), None).metrics,
         settings.output,
         settings.checkpoint_seconds,
     ).run(_identity(settings, forging, data))
@@ -89,15 +89,17 @@ def run(settings: TrainSettings, forging: ForgeSettings) -> Bundle | None:
     if settings.compact:
         _round_to_8_bits(network)
     manifest = validation.calibrated(
-        manifest.model_copy(update={"heads": heads}), score(), parent.manifest.calibration if parent else None
+        manifest.model_copy(update={"heads": heads}), score(network), parent.manifest.calibration if parent else None
     )
     start = f"bundle {parent.id.name} ({parent.id.fingerprint})" if parent else f"the `{settings.preset}` preset"
     if settings.text_encoder:
-        start += f" around `{Path(settings.text_encoder).name}`"
+        folder = Path(settings.text_encoder)  # cards are shared, so they hold no full path
+        start += f" around `{folder.resolve().name if folder.is_dir() else settings.text_encoder}`"
     origin = (
         f"Trained from {start} for {state.step:,} steps of {recipe.batch_size} rows "
         f"in {state.seconds / 60:.1f} minutes, with seed {settings.seed}. "
-        f"These are the weights of step {state.best_step:,}."
+        f"These are the weights of step {state.best_step:,}"
+        + (f", moved {recipe.parent_share:.0%} of the way back to the parent's." if parent else ".")
     )
 
     def write(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The training loop: steps, validation, checkpoints and curves, on one process or many."""
 
+import copy
 import itertools
 import os
 import time
@@ -42,7 +43,7 @@ class Loop:
     objective: Objective
     steps: Steps
     schedule: Schedule
-    validate: Callable[[], dict[str, float | None]]
+    validate: Callable[[Network], dict[str, float | None]]
     output: Path
     checkpoint_seconds: float
 
@@ -117,23 +118,34 @@ class Loop:
 
     def _keep_if_best(self, state: State) -> dict[str, float | None]:
         began = time.monotonic()
-        metrics = self.validate()
+        candidate = self._candidate()
+        metrics = self.validate(candidate)
         if merit(metrics) >= state.best_merit:
             state.best_merit, state.best_step = merit(metrics), state.step
-            state.best_weights = {
-                name: value.to("cpu", copy=True) for name, value in self.objective.network.state_dict().items()
-            }
+            state.best_weights = {name: value.cpu() for name, value in candidate.state_dict().items()}
         state.validations += 1
         state.validating_seconds += time.monotonic() - began
         return metrics
 
+    @torch.no_grad()
+    def _candidate(self) -> Network:
+        """A copy of the network. In a refresh it lies part of the way back to the parent, and so forgets less."""
+        candidate, parent = copy.deepcopy(self.objective.network), self.objective.parent
+        if parent:
+            for new, old in zip(candidate.parameters(), parent.parameters(), strict=True):
+                new.lerp_(old, self.objective.recipe.parent_share)
+        return candidate
+
 
 def _optimizer(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     groups: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    vit = network.vit
+    early = {*vit.patch_embed.parameters(), *vit.blocks[: len(vit.blocks) // 3].parameters()}
     for name, parameter in network.named_parameters():
         rate = (
             recipe.image_rate if name.startswith("vit.") else recipe.text_rate if ".bert." in name else recipe.new_rate
         )
+        rate *= recipe.early_boost if parameter in early else 1
         groups.setdefault((rate, parameter.ndim > 1), []).append(parameter)
     settings = [
         {"params": parameters, "peak": rate, "weight_decay": recipe.weight_decay * decays}

@@ -20,6 +20,7 @@ class Recipe:
     image_rate: float = 2e-5
     text_rate: float = 2e-5
     new_rate: float = 2e-5  # for the layers that start untrained
+    early_boost: float = 1.0  # multiplies the image rate in the first third of the ViT
     final_share: float = 0.05  # of each rate, at the end of the cosine
     weight_decay: float = 0.02
     box_weight: float = 0.1
@@ -27,6 +28,7 @@ class Recipe:
     dense: bool = False  # supervise every pyramid location inside a face, and the decoder's attention to them
     trim: float = 0.0  # the most that augmentation cuts from each edge
     contrast_weight: float = 0.0  # stands in for the image-text pretraining that the backbones lack
+    parent_share: float = 0.0  # of the weights that are validated and kept
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,10 @@ SHORT = Recipe(
     dense=True,
     contrast_weight=1.0,
 )
-REFRESH = replace(SHORT, image_rate=5e-5, text_rate=1e-5, new_rate=1e-4, warm_up_steps=20, trim=0.12)
+# A new forging tool differs most in its fine traces, which the first layers see.
+REFRESH = replace(
+    SHORT, image_rate=2e-5, early_boost=10, text_rate=1e-5, new_rate=5e-5, warm_up_steps=20, trim=0.12, parent_share=0.3
+)
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _MINILM_SHAPE = TextConfig(vocabulary=30522, width=384, depth=6, heads=12)
