@@ -80,7 +80,7 @@ def open_data():
         "pristine-val.jsonl",
         [{"id": a["id"], "image": a["image"], "text": b["text"], "fake_cls": "orig"} for a, b in posts],
     )
-    return faces[2][1]["image"]  # the first is one of the starter's two false alarms on this set
+    return faces[2][1]["image"]  # the starter finds the first suspect, which would colour every caption's score
 
 
 def dgm4_captions(photo):
