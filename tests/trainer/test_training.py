@@ -166,6 +166,9 @@ def test_a_refresh_rehearses_what_its_parent_knew(train, labelled, monkeypatch):
     parent = train(labelled, max_steps=150)
     pristine = variant(labelled, "pristine.jsonl", lambda post: not post["fake_image_box"] and verdict(post))
     monkeypatch.setattr("ufaformer_trainer.rehearsal.flip", lambda *_: Wording("b z d e"))
+    # Low rates and averaging would keep it too, and hide whether rehearsal does.
+    unguarded = replace(REFRESH, image_rate=5e-5, early_boost=1, new_rate=1e-4, parent_share=0)
+    monkeypatch.setattr("ufaformer_trainer.job.REFRESH", unguarded)
 
     def score(bundle):
         return Detector.load(bundle.path).detect(labelled.with_name("0-0.png"), "b z d e").score
